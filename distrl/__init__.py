@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 from distrl.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from distrl.agent.heads import HLGauss
+    from distrl.agent.heads import Backup, HLGauss, ValueHead
     from distrl.policy import Policy, load
     from distrl.training import train
 
-__all__ = ["HLGauss", "InputError", "Policy", "RunError", "load", "train"]
+__all__ = ["Backup", "HLGauss", "InputError", "Policy", "RunError", "ValueHead", "load", "train"]
 
 # Imported on first use: torch and Ray take seconds to load.
-_HOMES = {"HLGauss": "agent.heads", "Policy": "policy", "load": "policy", "train": "training"}
+_HOMES = dict.fromkeys(("Backup", "HLGauss", "ValueHead"), "agent.heads")
+_HOMES |= {"Policy": "policy", "load": "policy", "train": "training"}
 
 
 def __getattr__(name: str) -> Any:

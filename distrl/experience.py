@@ -3,24 +3,24 @@
 G  games                     E  envs of an actor           A  actions of the widest game
 B  samples in a batch        S  segments                   W  outputs of a head per action
 H  frames in an observation  n  steps in a return          T  transitions in a segment
-L  T + n - 1: a segment's steps, look-ahead included
+L  a segment's steps, look-ahead included: at least T + n - 1
 
 A frame is what one step adds to an observation: an 84x84 screen, a vector, or a state's number.
 An observation is (H, *frame); H is 4 for Atari and 1 otherwise.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields
 from itertools import chain
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
 # T. A sample decodes its whole segment, so longer ones are slower to read and smaller to hold.
 SEGMENT_STEPS = 8
 
-# Bits of a step's `ends`.
-TERMINATED, TRUNCATED, LIFE_LOST = 1, 2, 4
+# Bits of a step's `ends`. Padding fills up a finite log's last segment, and is never sampled.
+TERMINATED, TRUNCATED, LIFE_LOST, PADDING = 1, 2, 4, 8
 RESET = TERMINATED | TRUNCATED
 
 Arrays = dict[str, np.ndarray]
@@ -69,6 +69,15 @@ class Episode(NamedTuple):
 class Weights(NamedTuple):
     version: int  # the run's updates when these were taken
     arrays: Arrays
+
+
+class QSource(Protocol):
+    def submit(self, observations: np.ndarray, game: np.ndarray) -> Callable[[], np.ndarray]:
+        """Starts on a batch; the result waits for its (B, A) Q-values."""
+
+
+class QNetworkCopy(QSource, Protocol):
+    def load(self, arrays: Arrays) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -153,6 +162,7 @@ class Samples(Columns):
     game: np.ndarray  # (B,) int64
     version: np.ndarray  # (B,) int64
     action: np.ndarray  # (B,) int64
+    next_action: np.ndarray  # (B,) int64, taken `steps` later, or -1 if that is not known
     reward: np.ndarray  # (B,) float32, the discounted sum over `steps`
     discount: np.ndarray  # (B,) float32, gamma ** steps, or 0 after termination
     weight: np.ndarray  # (B,) float32: a shard gives the chance drawn, the sampler the weight
@@ -173,4 +183,14 @@ class Lesson(NamedTuple):
     """What a learner returns from one call."""
 
     errors: np.ndarray  # one absolute TD error per sample
+    values: np.ndarray  # the Q-value of each sample's action
     metrics: dict[str, float]  # means over the call's updates
+
+
+class Trial(NamedTuple):
+    """What an evaluator returns from one evaluation, by game."""
+
+    scores: dict[str, list[float]]
+    values: dict[str, np.ndarray]  # the best action's Q-value, at some of the steps
+    clips: dict[str, bytes]  # GIFs
+    cpu_seconds: float

@@ -1,40 +1,51 @@
 """`distrl.load`: a trained agent, with no need for Ray."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterable
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distrl.envs.catalog import canonical, human_normalised, interquartile_mean
+from distrl import plugins
+from distrl.envs.catalog import canonical, human_normalised
 from distrl.envs.tasks import describe
 from distrl.errors import InputError, nearest
-from distrl.roles.evaluator import evaluate
+from distrl.roles.evaluator import Evaluation, QFunction, epsilon_for
 from distrl.run.machine import this_machine
+from distrl.scores import AGGREGATES, mean_of, over_episodes
 from distrl.storage.checkpoints import Checkpoint, read_weights
 
-_ATARI_EPSILON = 0.001  # enough to get an agent unstuck
+if TYPE_CHECKING:
+    from distrl.agent.network import QNetwork
+
 _BATCH = 32  # stays in cache, and bounds memory whatever the caller passes
 
 
-def load(run_dir: str | PathLike[str]) -> "Policy":
-    """The run's latest weights, on the CPU."""
-    return Policy(read_weights(run_dir, warnings.warn))
+def load(run_dir: str | PathLike[str], best: bool = False, trust_code: bool = False) -> "Policy":
+    """The run's latest weights, or the best that its evaluator played, on the CPU.
+
+    A torso, head or env that the run names by import path is imported only with `trust_code`.
+    """
+    return Policy(read_weights(run_dir, warnings.warn, best), trust_code)
 
 
 class Policy:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.config = checkpoint.config
-        self.env_steps: int = checkpoint.state["summary"]["env_steps"]
-        self._tasks = checkpoint.tasks
-        self.games = self._tasks.games
-        self._q = _q_function(checkpoint)
+    def __init__(self, checkpoint: Checkpoint, trust_code: bool = False) -> None:
+        self.config, self.tasks = checkpoint.config, checkpoint.tasks
+        self.games = self.tasks.games
+        self._best = "evaluation" in checkpoint.state
+        counts = checkpoint.state["evaluation" if self._best else "summary"]
+        self.env_steps: int = counts["env_steps"]
+        self.updates: int = counts["updates"]
+        self._trust_code = trust_code
+        self._check_trust(name for name in self.config.import_paths if name not in self.games)
+        self.network, self._q = _agent(checkpoint)
 
     def q_values(self, obs: ArrayLike, game: str | None = None) -> np.ndarray:
         """(actions,) for one observation, or (B, actions) for a batch of the game's own."""
-        tasks, index, array = self._tasks, self._index(game), np.asarray(obs)
+        tasks, index, array = self.tasks, self.index(game), np.asarray(obs)
         shape = (tasks.history, *tasks.frame_shape) if tasks.kind == "atari" else tasks.frame_shape
         single = array.shape == shape
         if not (single or array.shape[1:] == shape):
@@ -60,23 +71,40 @@ class Policy:
         """Plays whole games under the run's own protocol."""
         if episodes < 1:
             raise InputError(f"episodes must be at least 1, not {episodes}")
-        describe(self.config.env)  # a user's own env may be unknown here
-        epsilon = _ATARI_EPSILON if self._tasks.kind == "atari" else 0
+        self.check_envs()
         cores = this_machine(find_gpus=False).cores
-        played = evaluate(self._tasks, self.config.env, self._q, episodes, epsilon, seed, cores)
-        scores = {game: float(np.mean(each)) for game, each in played.items()}
-        normalised = human_normalised(scores)
+        played = Evaluation(self.tasks, self.config.env, self._q, episodes, seed, cores).finish()
+        means = {game: mean_of(each) for game, each in played.items()}
+        scores = {game: mean.value for game, mean in means.items()}
+        normalised = human_normalised({game: np.array(each) for game, each in played.items()})
+        overall = over_episodes(normalised) if normalised else {}
+        protocol: dict[str, Any] = {
+            "weights": "best" if self._best else "latest",
+            "episodes": episodes,
+        }
+        protocol |= {"epsilon": epsilon_for(self.tasks), "seed": seed}
         return {
             "scores": scores,
-            "human_normalised": normalised,
-            "iqm": interquartile_mean(list(normalised.values())) if normalised else None,
+            "human_normalised": human_normalised(scores),
+            **{name: overall[name].value if overall else None for name in AGGREGATES},
+            "intervals": {
+                name: each.interval and list(each.interval)
+                for name, each in (means | overall).items()
+            },
             "episodes": played,
             "env_steps": self.env_steps,
-            "protocol": {"epsilon": epsilon, "seed": seed}
-            | self.config.env.model_dump(mode="json"),
+            "updates": self.updates,
+            "protocol": protocol | self.config.env.model_dump(mode="json"),
         }
 
-    def _index(self, game: str | None) -> int:
+    def check_envs(self) -> None:
+        """Call this before playing: a user's own env may be unknown here, or not trusted."""
+        self._check_trust(filter(plugins.is_path, (*self.games, *self.config.env.games)))
+        if describe(self.config.env) != self.tasks:
+            raise InputError(f"{', '.join(self.games)}: the spaces have changed since this run")
+
+    def index(self, game: str | None) -> int:
+        """The game's place in `games`. None stands for the only one."""
         if game is None:
             if len(self.games) > 1:
                 raise InputError(
@@ -90,19 +118,30 @@ class Policy:
             )
         return names.index(wanted)
 
+    def _check_trust(self, paths: Iterable[str]) -> None:
+        if not self._trust_code and (named := ", ".join(dict.fromkeys(paths))):
+            raise InputError(
+                f"this run needs the code of {named}, which has not been imported; "
+                "if you trust it, pass --trust-code, or trust_code=True to distrl.load"
+            )
 
-def _q_function(checkpoint: Checkpoint) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+
+def _agent(checkpoint: Checkpoint) -> tuple["QNetwork | None", QFunction]:
     config, weights = checkpoint.config, checkpoint.parts["weights"]
     if config.run.agent == "tabular":
-        return lambda states, _: weights["q"][states[:, 0]]
+        return None, lambda states, _: weights["q"][states[:, 0]]
 
     from distrl.agent.greedy import Greedy  # a table needs no torch
 
-    network = Greedy(checkpoint.tasks, config.network, config.head, "cpu", "float32")
-    network.load(weights)
+    greedy = Greedy(checkpoint.tasks, config.network, config.head, "cpu", "float32")
+    try:
+        greedy.load(weights)
+    except RuntimeError as error:  # a user's torso may have been edited since
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"the weights do not fit {config.network.kind}: {cause}") from None
 
     def q_values(observations: np.ndarray, game: np.ndarray) -> np.ndarray:
         parts = (slice(low, low + _BATCH) for low in range(0, len(game), _BATCH))
-        return np.concatenate([network.submit(observations[p], game[p])() for p in parts])
+        return np.concatenate([greedy.submit(observations[p], game[p])() for p in parts])
 
-    return q_values
+    return greedy.network, q_values

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from distrl.config.loading import is_file, load_config
 from distrl.config.schema import Config
-from distrl.envs.tasks import describe
+from distrl.datasets.dataset import Dataset, check_fit, with_logged_env
+from distrl.envs.tasks import describe, expanded
 from distrl.errors import InputError
 from distrl.experience import Arrays, Tasks
 from distrl.run.fitting import fit_to_machine, fit_to_tasks
@@ -24,14 +25,17 @@ from distrl.run.pool import Pool, local_pool
 from distrl.run.progress import Progress
 from distrl.run.signals import StopRequest
 from distrl.run.transfer import initial_weights
-from distrl.storage.checkpoints import folder, read_weights
-from distrl.storage.directory import RunDirectory, check_directory, open_directory
+from distrl.storage.checkpoints import Checkpoints, folder, read_weights
+from distrl.storage.directory import RunDirectory, check_directory, earlier_recipe, open_directory
 from distrl.storage.stores import Store, open_store
 
 if TYPE_CHECKING:
     from distrl.distributed.pool import RayPool
 
-_OPERATIONAL = ("run.steps", "run.minutes", "_seconds", "keep_checkpoints", "actors.count")
+_OPERATIONAL = (
+    *("run.steps", "run.minutes", "_seconds", "keep_checkpoints"),
+    *("actors.count", "eval.episodes", "eval.steps"),
+)
 
 
 def train(
@@ -51,61 +55,100 @@ def train(
     return summary
 
 
+class Plan(NamedTuple):
+    """A run whose input has been checked, as far as that needs no machine."""
+
+    config: Config
+    tasks: Tasks
+    store: Store
+    datasets: list[Dataset]
+    initial: Arrays
+    notes: list[str]
+
+
+def plan(
+    source: str | PathLike[str], overrides: Sequence[str], run_dir: str | PathLike[str] | None
+) -> Plan:
+    """Changes nothing, and raises `InputError` for bad input."""
+    config = load_config(source, overrides)
+    store = open_store(_default_directory(source, config) if run_dir is None else run_dir)
+    if recipe := earlier_recipe(store):
+        config = load_config(source, overrides, recipe)
+    if "???" in config.data.paths:
+        raise InputError(f"{source} trains offline; set data.paths to datasets, or recorded runs")
+    datasets = [Dataset(path) for path in config.data.paths]
+    config = with_logged_env(config, datasets)
+    tasks = describe(config.env)
+    config = fit_to_tasks(config, tasks)
+    check_directory(store, config)
+    check_fit(config, tasks, datasets)
+    notes: list[str] = []
+    return Plan(config, tasks, store, datasets, _initial(store, config, tasks, notes), notes)
+
+
+def is_finished(planned: Plan) -> bool:
+    checkpoint = Checkpoints(planned.store).latest(lambda _: None, parts=())
+    if checkpoint is None or checkpoint.state["summary"]["status"] != "finished":
+        return False
+    config = planned.config
+    return Ledger(config.run, checkpoint.state["ledger"], 0, config.offline).is_spent
+
+
 def train_until(
     stop: StopRequest,
     source: str | PathLike[str],
     overrides: Sequence[str],
     run_dir: str | PathLike[str] | None,
     address: str | None,
+    allotted: "RayPool | None" = None,
 ) -> dict[str, Any]:
+    """`allotted` is the part of a cluster that a sweep has set aside for this run."""
     launched, progress = time.monotonic(), Progress()
-    config = load_config(source, overrides)
-    tasks = describe(config.env)
-    store = open_store(_default_directory(source, config, tasks) if run_dir is None else run_dir)
-    config = fit_to_tasks(config, tasks)
-    check_directory(store, config)
-    notes: list[str] = []
-    initial = _initial(store, config, tasks, notes)
+    config, tasks, store, datasets, initial, notes = plan(source, overrides, run_dir)
     if address is not None and config.run.driver == "local":
         raise InputError("--address needs run.driver=ray")
 
     with ExitStack() as stack:
-        cluster = _join_cluster(stack, config, address)
+        cluster = allotted or _join_cluster(stack, config, address)
         machine = cluster.machine() if cluster else this_machine(_may_use_gpu(config))
         config = fit_to_machine(config, tasks, machine)
         directory = stack.enter_context(open_directory(store, config, progress.say))
         saved = directory.resumed.state["ledger"] if directory.resumed else None
-        ledger = Ledger(config.run, saved, launched)
+        ledger = Ledger(config.run, saved, launched, config.offline)
         if summary := _already_finished(directory, ledger, progress):
             return summary
 
         directory.notes += [*notes, _greeting(config, tasks, directory, ledger)]
         stack.enter_context(stop.listening())
-        pool = cluster or stack.enter_context(_own_pool(config, machine))
+        pool = stack.enter_context(_pool(config, machine, cluster))
         stack.enter_context(stop.listening())
         stack.enter_context(progress)
-        return Loop(config, tasks, directory, ledger, pool, progress, initial).run(stop)
+        return Loop(config, tasks, directory, ledger, pool, progress, initial, datasets).run(stop)
 
 
 def _join_cluster(stack: ExitStack, config: Config, address: str | None) -> "RayPool | None":
-    if config.run.driver == "local" or not (address or _inside_ray()):
+    if config.run.driver == "local" or not (address or inside_ray()):
         return None
     from distrl.distributed.session import joined
 
     return stack.enter_context(joined(address or "auto"))
 
 
-def _inside_ray() -> bool:
+def inside_ray() -> bool:
     """Whether the caller has connected already, or was started by `ray job submit`."""
     ray = sys.modules.get("ray")
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ or bool(ray and ray.is_initialized())
 
 
-def _own_pool(config: Config, machine: Machine) -> AbstractContextManager[Pool]:
+def _pool(
+    config: Config, machine: Machine, cluster: "RayPool | None"
+) -> AbstractContextManager[Pool]:
     if config.run.driver == "local":
         return local_pool(config.learner.threads)
-    from distrl.distributed.session import private
+    from distrl.distributed.session import private, sending_code
 
+    if cluster:
+        return sending_code(config.import_paths, cluster)
     return private(machine, _processes(config))
 
 
@@ -114,16 +157,20 @@ def _may_use_gpu(config: Config) -> bool:
     return config.run.agent == "deep" and not on_cpu
 
 
-def _default_directory(source: str | PathLike[str], config: Config, tasks: Tasks) -> Path:
+def _default_directory(source: str | PathLike[str], config: Config) -> Path:
     """The same settings, whatever their budget and timeouts, always get the same directory."""
 
-    def settings(of: Config) -> str:
-        return repr([item for item in of.flat().items() if not item[0].endswith(_OPERATIONAL)])
+    def settings(of: Config) -> dict[str, Any]:
+        games = [game for name in of.env.games for game in expanded(name)]
+        flat = of.flat() | {"env.games": [game.lower() for game in games]}
+        return {key: value for key, value in flat.items() if not key.endswith(_OPERATIONAL)}
 
+    # Only what differs, so that a new setting in a later release renames nothing.
+    usual = settings(Config() if is_file(source) else load_config(source))
+    changed = sorted(item for item in settings(config).items() if item[1] != usual[item[0]])
     name = Path(source).stem.strip().lower()
-    if is_file(source) or settings(config) != settings(load_config(source)):
-        spelled = config.with_values(env={"games": tasks.games})
-        name += "-" + hashlib.sha256(settings(spelled).encode()).hexdigest()[:6]
+    if changed or is_file(source):
+        name += "-" + hashlib.sha256(repr(changed).encode()).hexdigest()[:6]
     return Path("runs", name)
 
 
@@ -147,7 +194,7 @@ def _already_finished(
     for note in directory.notes:
         progress.say(note)
     progress.say(
-        f"{directory.store.location} has already finished, at {ledger.total.env_steps:,} steps. "
+        f"{directory.store.location} has already finished, at {ledger.steps:,} steps. "
         "Raise run.steps or run.minutes to go on, or pick another --run-dir."
     )
     return directory.summary
@@ -157,18 +204,20 @@ def _processes(config: Config) -> int:
     if config.run.agent == "tabular":
         return 1
     served = config.actors.inference == "service"
-    return (config.actors.count or 1) + config.learner.count + config.replay.shards + served
+    actors = 0 if config.offline else config.actors.count or 1
+    return actors + config.learner.count + config.replay.shards + served
 
 
 def _greeting(config: Config, tasks: Tasks, directory: RunDirectory, ledger: Ledger) -> str:
     games = ", ".join(tasks.games) if len(tasks.games) <= 8 else f"{len(tasks.games)} games"
     what = f"a Q-table on {games}"
     if config.run.agent == "deep":
+        envs = f"{config.actors.count or 'auto'} x {config.actors.envs} envs"
         what = (
             f"{config.network.kind} with {config.head.kind} heads on {games}; learner on "
-            f"{config.learner.device}, {config.actors.count or 'auto'} x {config.actors.envs} envs"
+            f"{config.learner.device}, {'offline' if config.offline else envs}"
         )
-    start = f"Resuming at {ledger.total.env_steps:,} steps:" if directory.resumed else "Training"
+    start = f"Resuming at {ledger.steps:,} steps:" if directory.resumed else "Training"
     return (
         f"{start} {what}.\nWatch with: tensorboard --logdir {shlex.quote(directory.store.location)}"
     )

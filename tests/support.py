@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from hypothesis import strategies as st
 
 from distrl.config.loading import load_config
 from distrl.envs.tasks import describe
@@ -24,6 +25,23 @@ DISTRL = [sys.executable, "-m", "distrl"]
 # A deep run that takes a second or two with the local driver.
 SMALL = ["run.steps=3000", "replay.warmup=500", "replay.samples_per_step=2", "learner.device=cpu"]
 LOCAL = [*SMALL, "run.driver=local"]
+
+
+def _damaged(where, removed, inserted):
+    def damage(data):
+        at = int(where * len(data))
+        return data[:at] + inserted + data[at + removed :]
+
+    return damage
+
+
+# Functions that overwrite, cut or lengthen some bytes, often in the header.
+damages = st.builds(
+    _damaged,
+    st.floats(0, 0.999) | st.floats(0, 0.02),
+    st.sampled_from([1, 4, 10**9]),
+    st.binary(max_size=4),
+)
 
 
 def fitted(preset, *overrides, cores=1, gpus=0):

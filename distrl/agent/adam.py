@@ -1,4 +1,4 @@
-"""Fused Adam that can step any subset of the parameters, from any thread."""
+"""torch's fused Adam, without the optimiser object, which steps all parameters or none."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,27 +10,23 @@ _BETAS = 0.9, 0.999
 
 
 class Adam:
-    def __init__(self, parameters: Mapping[str, Tensor], lr: float, eps: float) -> None:
-        device = next(iter(parameters.values())).device
-        self.lr = torch.tensor(lr, device=device)  # a tensor, which a CUDA graph rereads
+    def __init__(self, parameters: Mapping[str, Tensor], lr: Tensor, eps: float) -> None:
+        self._lr = lr
         self._eps = eps
-        self._moments = {
-            p: (torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=device))
+        self.moments = {
+            p: (torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=lr.device))
             for p in parameters.values()
         }
         self.tensors = {
             f"{name}/{key}": tensor
             for name, parameter in parameters.items()
-            for key, tensor in zip(
-                ("mean", "square", "step"), self._moments[parameter], strict=True
-            )
+            for key, tensor in zip(("mean", "square", "step"), self.moments[parameter], strict=True)
         }
 
     @torch.no_grad()
     def step(self, parameters: Sequence[Tensor], gradients: Sequence[Tensor]) -> None:
-        """Each gradient must be laid out in memory as its parameter is."""
         means, squares, steps = map(
-            list, zip(*map(self._moments.__getitem__, parameters), strict=True)
+            list, zip(*map(self.moments.__getitem__, parameters), strict=True)
         )
         adam(
             list(parameters),
@@ -43,7 +39,7 @@ class Adam:
             amsgrad=False,
             beta1=_BETAS[0],
             beta2=_BETAS[1],
-            lr=self.lr,
+            lr=self._lr,
             weight_decay=0,
             eps=self._eps,
             maximize=False,

@@ -15,10 +15,14 @@ class GameLayers(nn.Module):
     first: Tensor
     slots: Tensor
 
-    def __init__(self, features: int, slots: Sequence[int], width: int) -> None:
+    def __init__(self, features: int, slots: Sequence[int], initial: Tensor) -> None:
+        """`initial` (W,) is added to every slot's first biases."""
         super().__init__()
-        self.layers = nn.ModuleList(Linear(features, count * width) for count in slots)
-        self._width, self._most = width, max(slots)
+        self._width, self._most = len(initial), max(slots)
+        layers = [Linear(features, count * self._width) for count in slots]
+        for layer, count in zip(layers, slots, strict=True):
+            layer.bias.data += initial.repeat(count)
+        self.layers = nn.ModuleList(layers)
         counts = torch.tensor(slots)
         self.register_buffer("slots", counts, persistent=False)
         self.register_buffer("first", counts.cumsum(0) - counts, persistent=False)

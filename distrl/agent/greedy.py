@@ -19,11 +19,11 @@ class Greedy:
         self._device = torch.device(device)
         dtype = pick_precision(precision, tasks, self._device)
         with torch.random.fork_rng(devices=[]):  # initialisation must not disturb the caller's
-            self._network = QNetwork(tasks, network, head, dtype).frozen().to(self._device)
+            self.network = QNetwork(tasks, network, head, dtype).frozen().to(self._device)
         self._run = Graphed(self._q_values) if self._device.type == "cuda" else self._q_values
 
     def load(self, arrays: Arrays) -> None:
-        self._network.load_arrays(arrays)
+        self.network.load_arrays(arrays)
 
     def submit(self, observations: np.ndarray, game: np.ndarray) -> Callable[[], np.ndarray]:
         """Starts on (B, H, *frame); the result waits for (B, A) Q-values. A GPU works meanwhile."""
@@ -43,5 +43,5 @@ class Greedy:
 
     @torch.inference_mode()
     def _q_values(self, observations: Tensor, game: Tensor) -> Tensor:
-        network = self._network
+        network = self.network
         return network.q_values(network(network.prepare(observations, game), game), game)

@@ -19,7 +19,8 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if plain and _ONEDNN and len(x) * self.weight.numel() >= _ONEDNN_FROM_PRODUCTS:
+        fast = plain and _ONEDNN and not torch.compiler.is_compiling()
+        if fast and len(x) * self.weight.numel() >= _ONEDNN_FROM_PRODUCTS:
             return _Product.apply(x.contiguous(), self.weight, self) + self.bias
         return super().forward(x)
 

@@ -15,9 +15,16 @@ class Batch(NamedTuple):
     steps: Tensor  # (B,)
     game: Tensor  # (B,)
     action: Tensor  # (B,)
+    next_action: Tensor  # (B,) -1 if it is not known
     reward: Tensor  # (B,)
     discount: Tensor  # (B,)
     weight: Tensor  # (B,)
+
+
+class Rules(NamedTuple):
+    double: bool  # van Hasselt et al. 2016
+    sarsa: bool
+    cql: float  # Kumar et al. 2020
 
 
 class Prepared(NamedTuple):
@@ -31,7 +38,7 @@ class Prepared(NamedTuple):
 class Losses(NamedTuple):
     loss: Tensor  # () weighted mean
     errors: Tensor  # (B,) absolute TD errors
-    q: Tensor  # () mean over the actions taken
+    q: Tensor  # (B,) of the actions taken
     clamped: Tensor  # () share of targets outside the head's range
 
 
@@ -46,6 +53,7 @@ def observations(batch: Batch, history: int) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def prepare(target: QNetwork, batch: Batch) -> Prepared:
+    batch = batch._replace(frames=target.shrunk(batch.frames))  # once, for both observations
     now, later = (target.prepare(o, batch.game) for o in observations(batch, target.tasks.history))
     return Prepared(now, later, target(later, batch.game))
 
@@ -53,24 +61,30 @@ def prepare(target: QNetwork, batch: Batch) -> Prepared:
 def td_losses(
     online: QNetwork,
     forward: Callable[[Tensor, Tensor], Tensor],
-    double: bool,
+    rules: Rules,
     batch: Batch,
     prepared: Prepared,
 ) -> Losses:
-    """`forward` is `online`, or its data-parallel wrapper. Double Q: van Hasselt et al. 2016."""
+    """`forward` is `online`, or its data-parallel wrapper."""
     head, game = online.head, batch.game
     with torch.no_grad():
-        choosing = online(prepared.later, game) if double else prepared.target_outputs
-        outputs = _of_action(prepared.target_outputs, online.q_values(choosing, game).argmax(1))
-        y = batch.reward + batch.discount * head.value(outputs)
+        choosing = online(prepared.later, game) if rules.double else prepared.target_outputs
+        following = online.q_values(choosing, game).argmax(1)
+        if rules.sarsa:
+            following = batch.next_action.where(batch.next_action >= 0, following)
+        ahead = _of_action(prepared.target_outputs, following)
+        y = batch.reward + batch.discount * head.value(ahead)
 
-    taken = _of_action(forward(prepared.now, game), batch.action)
-    loss = head.loss(taken, Backup(batch.reward, batch.discount, outputs, y))
+    outputs = forward(prepared.now, game)
+    taken = _of_action(outputs, batch.action)
+    loss = head.loss(taken, Backup(batch.reward, batch.discount, ahead, y))
+    if rules.cql:
+        loss = loss + rules.cql * (online.q_values(outputs, game).logsumexp(1) - head.value(taken))
     q = head.value(taken.detach())
     # Against the clamped target, or an unreachable one would keep top priority for ever.
     reachable = y.clamp(head.v_min, head.v_max)
     clamped = (reachable != y).float().mean()
-    return Losses((loss * batch.weight).mean(), (reachable - q).abs(), q.mean(), clamped)
+    return Losses((loss * batch.weight).mean(), (reachable - q).abs(), q, clamped)
 
 
 def _of_action(outputs: Tensor, action: Tensor) -> Tensor:

@@ -1,50 +1,100 @@
 """Torsos: observations to features. Each comes with its number of features."""
 
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
 from torch import nn
 
+from distrl import plugins
 from distrl.agent import resnet
 from distrl.agent.layers import Flatten, Linear, Residual
+from distrl.agent.soft_moe import SoftMoE
+from distrl.config.schema import Network, settled
+from distrl.errors import InputError
 from distrl.experience import Tasks
 
+Shape = tuple[int, ...]  # of one input: (4, side, side) for Atari, else (numbers,)
 Torso = tuple[nn.Module, int]
 
 
-def make_torso(kind: str, tasks: Tasks) -> Torso:
-    if kind == "mlp":
-        return _mlp(tasks.size**2 * tasks.history if tasks.kind == "atari" else tasks.size)
-    small = {"nature": _nature, "impala": _impala, "resnet_tiny": _resnet_tiny}
-    if kind in small:
-        return small[kind]()
-    return resnet.resnet(int(kind.removeprefix("resnet"))), resnet.FEATURES
+def make_torso(config: Network, tasks: Tasks) -> Torso:
+    side = tasks.size // 2 if config.downsample else tasks.size
+    shape = (tasks.history, side, side) if tasks.kind == "atari" else (tasks.size,)
+    kind = settled(config.kind)
+    ours = {name: partial(make, config) for name, make in TORSOS.items()}
+    made = plugins.call("network.kind", kind, ours, shape)
+    return made if kind in ours else (made, _features(kind, made, shape))
+
+
+def _features(kind: str, torso: nn.Module, shape: Shape) -> int:
+    try:
+        with torch.no_grad():
+            _, features = torso.eval()(torch.zeros(2, *shape)).shape
+        torso.train()
+    except Exception as error:  # the user's code may raise anything
+        raise InputError(
+            f"network.kind={kind} must make a module from (batch, *{shape}) to (batch, features): "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    return features
 
 
 def _relu() -> nn.Module:
     return nn.ReLU(inplace=True)
 
 
-def _nature() -> Torso:
+def _stem(shape: Shape, channels: int) -> nn.Module:
+    """To 20x20, from whole frames or halved ones."""
+    stride = shape[-1] // 21
+    return nn.Conv2d(shape[0], channels, 2 * stride, stride)
+
+
+def _nature(config: Network, shape: Shape) -> Torso:
     """Mnih et al. 2015."""
-    layers = [nn.Conv2d(4, 32, 8, 4), _relu(), nn.Conv2d(32, 64, 4, 2), _relu()]
-    layers += [nn.Conv2d(64, 64, 3), _relu(), Flatten(), Linear(64 * 7 * 7, 512), _relu()]
+    narrow, wide = 32 * config.width, 64 * config.width
+    layers = [_stem(shape, narrow), _relu(), nn.Conv2d(narrow, wide, 4, 2), _relu()]
+    layers += [nn.Conv2d(wide, wide, 3), _relu(), Flatten(), Linear(wide * 7 * 7, 512), _relu()]
     return nn.Sequential(*layers), 512
 
 
-def _impala() -> Torso:
+def _impala(config: Network, shape: Shape) -> Torso:
     """Espeholt et al. 2018."""
     layers: list[nn.Module] = []
-    for inputs, outputs in ((4, 16), (16, 32), (32, 32)):
+    inputs, tokens = shape[0], math.ceil(shape[-1] / 8) ** 2
+    for outputs in (16 * config.width, 32 * config.width, 32 * config.width):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(3, 2, 1)]
         layers += [Residual(outputs), Residual(outputs)]
-    return nn.Sequential(*layers, _relu(), Flatten(), Linear(32 * 11 * 11, 512), _relu()), 512
+        inputs = outputs
+    if config.experts:
+        mixture = SoftMoE(tokens, inputs, config.experts)
+        return nn.Sequential(*layers, _relu(), mixture), tokens * inputs
+    return nn.Sequential(*layers, _relu(), Flatten(), Linear(tokens * inputs, 512), _relu()), 512
 
 
-def _resnet_tiny() -> Torso:
+def _resnet_tiny(config: Network, shape: Shape) -> Torso:
     """Strides down to 9x9 before its one residual block, which keeps it cheap enough for a CPU."""
-    layers = [nn.Conv2d(4, 16, 8, 4), _relu(), nn.Conv2d(16, 32, 4, 2), Residual(32), _relu()]
-    layers += [Flatten(), Linear(32 * 9 * 9, 256), nn.LayerNorm(256), _relu()]
+    narrow, wide = 16 * config.width, 32 * config.width
+    layers = [_stem(shape, narrow), _relu(), nn.Conv2d(narrow, wide, 4, 2), Residual(wide), _relu()]
+    layers += [Flatten(), Linear(wide * 9 * 9, 256), nn.LayerNorm(256), _relu()]
     return nn.Sequential(*layers), 256
 
 
-def _mlp(inputs: int) -> Torso:
-    layers = [nn.Flatten(), Linear(inputs, 128), _relu()]
-    return nn.Sequential(*layers, Linear(128, 128), nn.LayerNorm(128), _relu()), 128
+def _resnet(depth: int, config: Network, shape: Shape) -> Torso:
+    return resnet.resnet(depth, shape[-1], config.width), resnet.FEATURES
+
+
+def _mlp(config: Network, shape: Shape) -> Torso:
+    size = 128 * config.width
+    layers = [nn.Flatten(), Linear(math.prod(shape), size), _relu()]
+    return nn.Sequential(*layers, Linear(size, size), nn.LayerNorm(size), _relu()), size
+
+
+TORSOS: dict[str, Callable[[Network, Shape], Torso]] = {
+    "nature": _nature,
+    "impala": _impala,
+    "resnet_tiny": _resnet_tiny,
+    **{f"resnet{depth}": partial(_resnet, depth) for depth in resnet.BLOCKS},
+    "mlp": _mlp,
+}

@@ -20,6 +20,7 @@ from distrl.errors import InputError, nearest
 
 MAX_FILE_BYTES = 1 << 20
 MAX_NODES = 10_000
+SWEEP = "sweep"
 BUDGETS = {"run.steps", "run.minutes"}
 _PARSE_ERRORS = (yaml.YAMLError, OmegaConfBaseException, RecursionError, OSError, ValueError)
 
@@ -31,28 +32,40 @@ def is_file(source: str | PathLike[str]) -> bool:
     return path.suffix.lower() in (".yaml", ".yml") or len(path.parts) > 1
 
 
-def load_config(source: str | PathLike[str], overrides: Sequence[str] = ()) -> Config:
-    """`source` is a preset's name or a YAML file, which may extend one with `preset: NAME`."""
+def load_config(
+    source: str | PathLike[str], overrides: Sequence[str] = (), recipe: Layer | None = None
+) -> Config:
+    """`source` is a preset's name or a YAML file, which may extend one with `preset: NAME`.
+
+    `recipe` outranks presets, but not what the user wrote.
+    """
     if isinstance(overrides, str):
         raise InputError(f"overrides must be a list, such as [{overrides!r}]")
-    layers = _file(Path(source)) if is_file(source) else _preset(str(source))
-    layers.append({key: value for text in overrides for key, value in _override(text).items()})
+    layers = _layers(source)
+    layers.insert(len(layers) - is_file(source), recipe or {})
+    layers.append({key: value for text in overrides for key, value in override(text).items()})
     merged: Layer = {}
     for layer in layers:
         if any(str(layer.get(key)).lower() not in ("none", "auto") for key in BUDGETS):
             merged = {key: value for key, value in merged.items() if key not in BUDGETS}
         merged |= layer
+    merged.pop(SWEEP, None)
     config = _validate(merged)
     if config.run.steps is None and config.run.minutes is None:
         raise InputError("the run has no budget; set run.steps or run.minutes")
     return config
 
 
+def load_axes(source: str | PathLike[str]) -> Any:
+    """The `sweep` section, as written. Training ignores it."""
+    return next((layer[SWEEP] for layer in reversed(_layers(source)) if SWEEP in layer), {})
+
+
 def to_yaml(config: Config) -> str:
     return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-def to_commented_yaml(config: Config) -> str:
+def to_commented_yaml(config: Config, axes: Any = None) -> str:
     """With each setting's description."""
     lines = []
     for name, section in config:
@@ -60,12 +73,13 @@ def to_commented_yaml(config: Config) -> str:
         for key, value in section.model_dump(mode="json").items():
             shown = "auto" if value is None else json.dumps(value, ensure_ascii=False)
             lines.append(f"  # {type(section).model_fields[key].description}\n  {key}: {shown}")
+    if axes:
+        lines.append(f"\n# What `distrl sweep` varies.\n{SWEEP}: {json.dumps(axes)}")
     return "\n".join(lines)
 
 
-def from_yaml(data: bytes, origin: str) -> Config:
-    """The inverse of `to_yaml`."""
-    return _validate(_parse(data, origin))
+def _layers(source: str | PathLike[str]) -> list[Layer]:
+    return _file(Path(source)) if is_file(source) else _preset(str(source))
 
 
 def _preset(name: str) -> list[Layer]:
@@ -97,10 +111,10 @@ def _parse(data: bytes, origin: str) -> Layer:
         raise InputError(f"{origin} is not a valid config: {_one_line(error)}") from None
     if not isinstance(tree, dict):
         raise InputError(f"{origin} must hold sections of settings, such as `run: {{steps: 1e6}}`")
-    return _flatten(tree)
+    return flatten(tree)
 
 
-def _override(text: str) -> Layer:
+def override(text: str) -> Layer:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals and value):
         raise InputError(f"{text!r} is not a setting; write key=value, such as run.steps=1e6")
@@ -109,15 +123,15 @@ def _override(text: str) -> Layer:
     except _PARSE_ERRORS as error:
         raise InputError(f"cannot read the value of {key}: {_one_line(error)}") from None
     assert isinstance(parsed, dict)
-    return _flatten({key: parsed["value"]})
+    return flatten({key: parsed["value"]})
 
 
-def _flatten(tree: dict[Any, Any], prefix: str = "") -> Layer:
+def flatten(tree: dict[Any, Any], prefix: str = "") -> Layer:
     layer: Layer = {}
     for name, value in tree.items():
         key = _spelled(f"{prefix}{name}")
         if isinstance(value, dict) and key in (*Config.model_fields, "env.kwargs"):
-            found = _flatten(value, f"{key}.")
+            found = flatten(value, f"{key}.")
         else:
             found = {} if value is None and key in Config.model_fields else {key: value}
         if twice := found.keys() & layer.keys():

@@ -4,7 +4,9 @@ import re
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     JsonValue,
@@ -45,11 +47,26 @@ class Section(BaseModel):
         return value
 
 
+def _listed(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in re.split("[,;]", value) if name.strip()]
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _kind(name: str) -> str:
+    """Our own names ignore case and hyphens; an import path is left as written."""
+    return name.strip() if ":" in name else name.strip().lower().replace("-", "_")
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(max_length=1024)]
+Kind = Annotated[str, AfterValidator(_kind)]
+
+
 class Run(Section):
     agent: Literal["deep", "tabular"] = "deep"
     """deep (actors, replay and a learner) or tabular (a Q-table in a single actor)."""
     steps: Count | None = None
-    """Budget in agent steps, over all games and launches."""
+    """Budget in agent steps, over all games and launches. Offline, it counts updates."""
     minutes: Positive | None = None
     """Budget in wall-clock minutes, over all launches."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -73,21 +90,14 @@ class Run(Section):
 
 
 class Env(Section):
-    games: Annotated[tuple[str, ...], Field(min_length=1, max_length=1024)] = ("pong",)
-    """Atari games, suites (atari5, atari40, atari57) or Gymnasium ids, separated by commas."""
+    games: Annotated[Names, Field(min_length=1)] = ("pong",)
+    """Atari games, variants, suites, Gymnasium ids or module:Class, separated by commas."""
     kwargs: dict[str, JsonValue] = {}
     """Arguments for gymnasium.make."""
     sticky: Share = 0.25
     """Atari: the chance that a frame repeats the previous action."""
     max_frames: Annotated[int, Field(ge=4, le=10**9)] = 108_000
     """Cuts episodes short. A Gymnasium env with no limit of its own gets a quarter, in steps."""
-
-    @field_validator("games", mode="before")
-    @classmethod
-    def _split(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            return [name.strip() for name in re.split("[,;]", value) if name.strip()]
-        return value
 
 
 class Actors(Section):
@@ -142,8 +152,10 @@ class Learner(Section):
     """Samples per update, over all learners."""
     games_per_batch: Few | None = None
     """Games that share a batch, taking turns. Auto: all on a GPU, at most 5 on a CPU."""
+    optimiser: Literal["adam", "muon"] = "adam"
+    """adam, or muon, which whitens the steps of the torso's matrices and leaves Adam the rest."""
     lr: Positive | None = None
-    """Adam's learning rate. Auto: 6.25e-5 for mse, else 2.5e-4."""
+    """The learning rate. Auto: 6.25e-5 for mse, else 2.5e-4."""
     final_lr_scale: Share = 1
     """The learning rate falls linearly over the budget, to this share of itself."""
     adam_eps: Positive | None = None
@@ -154,6 +166,10 @@ class Learner(Section):
     """Updates between copies to the target network."""
     double: bool = True
     """The online network picks the bootstrap action."""
+    targets: Literal["q_learning", "sarsa"] = "q_learning"
+    """q_learning (bootstrap from the best action) or sarsa (from the one that was taken)."""
+    cql: Annotated[float, Field(ge=0, le=1e6)] = 0
+    """The weight of conservative Q-learning's penalty on actions that the data did not take."""
     device: Literal["cpu", "cuda"] | None = None
     """cpu or cuda. Auto: cuda, if there is a GPU."""
     precision: Literal["float32", "bfloat16"] | None = None
@@ -167,12 +183,14 @@ class Learner(Section):
 
 
 class Head(Section):
-    kind: Literal["hl_gauss", "mse"] = "hl_gauss"
-    """hl_gauss (a histogram, trained by cross-entropy) or mse (one number)."""
+    kind: Kind = "hl_gauss"
+    """hl_gauss, two_hot, one_hot, c51, mse, softmax_mse, or module:Class."""
     v_min: Annotated[float, Field(ge=-1e9, le=1e9)] | None = None
-    """The lowest bin's edge. Auto: -10 on Atari, else -1.2 / (1 - gamma)."""
+    """The histogram's low end. Auto: -1.2 / (1 - gamma), beyond any return of clipped rewards."""
     v_max: Annotated[float, Field(ge=-1e9, le=1e9)] | None = None
-    """The highest bin's edge. Auto: 10 on Atari, else 1.2 / (1 - gamma)."""
+    """The histogram's high end. Auto: 1.2 / (1 - gamma)."""
+    squash: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    """Bins are even in asinh(value / squash); 0 is even bins. Auto: 0.5 on Atari's auto range."""
     bins: Annotated[int, Field(ge=2, le=4096)] = 51
     """Bins of the value histogram."""
     sigma_ratio: Annotated[float, Field(gt=0, le=100)] = 0.75
@@ -180,24 +198,38 @@ class Head(Section):
 
 
 class Network(Section):
-    kind: (
-        Literal[
-            "nature",
-            "impala",
-            "resnet_tiny",
-            "resnet18",
-            "resnet34",
-            "resnet50",
-            "resnet101",
-            "mlp",
-        ]
-        | None
-    ) = None
-    """resnet_tiny (auto for Atari), nature, impala, resnet18/34/50/101, or mlp (else auto)."""
+    kind: Kind | None = None
+    """resnet_tiny (auto for Atari), nature, impala, resnet18/34/50/101, mlp, or module:Class."""
+    width: Annotated[int, Field(ge=1, le=16)] = 1
+    """Multiplies the channels of every convolution, or the units of an mlp."""
+    experts: Annotated[int, Field(ge=0, le=64)] = 0
+    """impala: a SoftMoE with this many experts replaces the last hidden layer."""
+    downsample: bool | None = None
+    """Atari: the torso sees 42x42 frames, each pixel the mean of four. Auto: for resnet_tiny."""
+    frozen: bool = False
+    """Keep the torso of `run.init_from` fixed, and learn new last layers on it: a linear probe."""
     dueling: bool = True
     """Outputs are a state's part plus an action's."""
     center: bool = True
     """Atari: subtract each game's mean frame and divide by 32, instead of dividing by 255."""
+
+
+class Eval(Section):
+    episodes: Annotated[int, Field(ge=0, le=10_000)] = 3
+    """Whole games of each game in an evaluation during training; 0 turns the evaluator off."""
+    steps: Count | None = None
+    """Steps between evaluations. Auto: as often as takes 2% of the learner's cores."""
+
+
+class Data(Section):
+    record: bool = False
+    """Keep all of the run's experience, as a dataset in its directory."""
+    paths: Names = ()
+    """Datasets, or runs that recorded one, separated by commas. Training is then offline."""
+    fraction: Annotated[float, Field(gt=0, le=1)] = 1
+    """The share of the datasets that is used, drawn by `run.seed`."""
+    reward_noise: Annotated[float, Field(ge=0, le=1e6)] = 0
+    """Each logged reward, once clipped, gains a fixed number drawn evenly from 0 to this."""
 
 
 class Tabular(Section):
@@ -218,7 +250,24 @@ class Config(Section):
     learner: Learner = Learner()
     head: Head = Head()
     network: Network = Network()
+    eval: Eval = Eval()
+    data: Data = Data()
     tabular: Tabular = Tabular()
+
+    @property
+    def offline(self) -> bool:
+        return bool(self.data.paths)
+
+    @property
+    def lookahead(self) -> int:
+        """The steps that a transition needs, itself included. SARSA also needs the next action."""
+        return self.replay.n_step + (self.learner.targets == "sarsa" or self.data.record)
+
+    @property
+    def import_paths(self) -> list[str]:
+        """The settings' values that name code."""
+        names = (self.network.kind or "", self.head.kind, *self.env.games)
+        return [name for name in names if ":" in name]
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted key, as plain data."""

@@ -22,15 +22,21 @@ from distrl.run.pool import Lost, Needs, Reply, RoleId, Shell, fixed_plan, value
 # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX, set so that freed memory is kept and reused:
 # faulting each update's tensors in afresh costs a third of its time.
 _MALLOC_OPTIONS = {-1: 1 << 30, -3: 32 << 20, -8: 1}
+# Idle OpenMP threads spin briefly and then sleep, so that a role with work gets the core.
+_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
+
+
+def keep_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 class RayShell(Shell):
     def __init__(self, environment: Mapping[str, str]) -> None:
         super().__init__()
         os.environ.update(environment)
-        if platform.libc_ver()[0] == "glibc":
-            for option, value in _MALLOC_OPTIONS.items():
-                ctypes.CDLL(None).mallopt(option, value)
+        keep_freed_memory()
 
     def locate(self) -> tuple[str | None, str]:
         return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address()
@@ -64,9 +70,10 @@ class RayPool:
 
     timed = True
 
-    def __init__(self, private: bool, environment: Mapping[str, str]) -> None:
+    def __init__(self, private: bool, home: str | None = None) -> None:
+        """`home` replaces the HOME that Ray's workers would have."""
         self._private = private
-        self._environment = environment
+        self._environment = _ENVIRONMENT | ({"HOME": home} if home else {})
         self._learner_cpus = 0.0 if private else self.machine().cores - 1
 
     def machine(self) -> Machine:

@@ -9,7 +9,7 @@ import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
@@ -20,10 +20,8 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from distrl.distributed.pool import RayPool
 from distrl.errors import RunError
+from distrl.plugins import users_modules
 from distrl.run.machine import Machine
-
-# Idle OpenMP threads spin briefly and then sleep, so that a role with work gets the core.
-_ROLE_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
 
 
 @contextmanager
@@ -35,7 +33,17 @@ def joined(address: str) -> Iterator[RayPool]:
             except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
                 raise RunError(f"cannot join a Ray cluster at {address!r}: {error}") from None
             stack.callback(ray.shutdown)
-        yield RayPool(private=False, environment=_ROLE_ENVIRONMENT)
+        yield RayPool(private=False)
+
+
+@contextmanager
+def sending_code(paths: Iterable[str], pool: RayPool) -> Iterator[RayPool]:
+    """Has the user's own modules travel by value, since other nodes may not have their files."""
+    with ExitStack() as stack:
+        for module in users_modules(paths):
+            ray.cloudpickle.register_pickle_by_value(module)
+            stack.callback(ray.cloudpickle.unregister_pickle_by_value, module)
+        yield pool
 
 
 @contextmanager
@@ -51,7 +59,7 @@ def private(machine: Machine, roles: int) -> Iterator[RayPool]:
         address = stack.enter_context(_head(machine, roles))
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         stack.callback(ray.shutdown)
-        yield RayPool(private=True, environment=_ROLE_ENVIRONMENT | {"HOME": str(Path.home())})
+        yield RayPool(private=True, home=str(Path.home()))
 
 
 @contextmanager

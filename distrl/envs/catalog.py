@@ -7,10 +7,13 @@ loading an unplayable one (0 actions) ends the process. Its random and human sco
 
 import csv
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+
+Score = TypeVar("Score", float, np.ndarray)
 
 _ROWS = list(csv.DictReader(Path(__file__).with_name("games.csv").read_text().splitlines()))
 ACTIONS = {row["game"]: int(row["actions"]) for row in _ROWS}
@@ -38,21 +41,39 @@ _BY_LETTERS = {_letters(name): name for name in (*ACTIONS, *SUITES)}
 
 
 def canonical(name: str) -> str:
-    """`MsPacman`, `ms-pacman` and `ALE/MsPacman-v5` are ms_pacman; other names pass through."""
+    """`MsPacman`, `ms-pacman` and `ALE/MsPacman-v5` are ms_pacman; other names pass through.
+
+    A variant's name ends in its mode and difficulty, as in asteroids_m3_d0, and the suite of all
+    of a game's is asteroids_variants.
+    """
     bare = re.sub(r"(?i)^ALE/(.*?)(-v5)?$", r"\1", name.strip())
-    return _BY_LETTERS.get(_letters(bare), name)
+    parts = re.fullmatch(r"(.*?)(?:m(\d{1,9})d(\d{1,9})|(variants))?", _letters(bare))
+    if parts is None or (game := _BY_LETTERS.get(parts[1])) is None:
+        return name
+    if parts[2]:
+        return f"{game}_m{int(parts[2])}_d{int(parts[3])}"
+    return f"{game}_variants" if parts[4] else game
 
 
-def human_normalised(scores: Mapping[str, float]) -> dict[str, float]:
+def variant(game: str) -> tuple[str, int, int] | None:
+    """The ROM, mode and difficulty, if this canonical name is a variant's."""
+    parts = re.fullmatch(r"(\w+)_m(\d+)_d(\d+)", game)
+    return (parts[1], int(parts[2]), int(parts[3])) if parts and parts[1] in ACTIONS else None
+
+
+def rom_of(game: str) -> str:
+    return (variant(game) or (game,))[0]
+
+
+def reference_scores(game: str) -> tuple[float, float] | None:
+    """Of random play, and of a human."""
+    return _REFERENCE.get(game)
+
+
+def human_normalised(scores: Mapping[str, Score]) -> dict[str, Score]:
     """0 is random play and 1 is human. Games with no reference score are left out."""
     return {
         game: (score - _REFERENCE[game][0]) / (_REFERENCE[game][1] - _REFERENCE[game][0])
         for game, score in scores.items()
         if game in _REFERENCE
     }
-
-
-def interquartile_mean(values: Sequence[float]) -> float:
-    """The mean of the middle half, cut as in rliable (Agarwal et al. 2021)."""
-    cut = len(values) // 4
-    return float(np.sort(values)[cut : len(values) - cut].mean())

@@ -5,15 +5,29 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
+from distrl import plugins
 from distrl.config.schema import Env
 from distrl.experience import TERMINATED, TRUNCATED, Step
 
 
-def make(game: str, config: Env) -> gymnasium.Env:
+def spec_of(game: str) -> EnvSpec:
+    """For a Gymnasium id, `module:Id-v0`, or `module:Class`."""
+    if game in plugins.carried:
+        return plugins.carried[game]
+    module, _, name = game.rpartition(":")
+    if module and all(part.isidentifier() for part in name.split(".")):
+        return EnvSpec(name, plugins.load(game))
+    if module:
+        plugins.load(f"{module}:")  # which registers the id
+    return gymnasium.spec(name)
+
+
+def make(game: str, config: Env, **options: Any) -> gymnasium.Env:
     """The env, with its actions and states counted from 0 and other observations flattened."""
-    kwargs: dict[str, Any] = config.kwargs
-    env = gymnasium.make(game, disable_env_checker=True, **kwargs)
+    kwargs: dict[str, Any] = config.kwargs | options
+    env = gymnasium.make(spec_of(game), disable_env_checker=True, **kwargs)
     if env.spec is None or env.spec.max_episode_steps is None:
         env = gymnasium.wrappers.TimeLimit(env, config.max_frames // 4)
     actions, states = env.action_space, env.observation_space
@@ -31,8 +45,8 @@ def make(game: str, config: Env) -> gymnasium.Env:
 
 
 class GymEnvs:
-    def __init__(self, game: str, config: Env, seeds: np.ndarray) -> None:
-        self._envs = [make(game, config) for _ in seeds]
+    def __init__(self, game: str, config: Env, seeds: np.ndarray, **options: Any) -> None:
+        self._envs = [make(game, config, **options) for _ in seeds]
         first = [env.reset(seed=int(seed))[0] for env, seed in zip(self._envs, seeds, strict=True)]
         self.first_observations = np.array(first)[:, None]
         self._actions: list[int] = []
@@ -49,3 +63,7 @@ class GymEnvs:
             rows.append((frame, float(reward), end, env.reset()[0] if end else frame))
         frames, rewards, ends, observations = map(np.array, zip(*rows, strict=True))
         return Step(frames, rewards, ends.astype(np.uint8), observations[:, None])
+
+    def picture(self) -> np.ndarray:
+        """The first env's, if they were made with render_mode="rgb_array"."""
+        return np.asarray(self._envs[0].render())

@@ -9,6 +9,8 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 
+ACTIONS, ARROWS = ("left", "down", "right", "up"), "←↓→↑"
+
 
 class Lake:
     def __init__(self, env: FrozenLakeEnv, limit: int) -> None:

@@ -2,24 +2,32 @@
 
 import re
 from dataclasses import replace
+from functools import cache
+from itertools import product
 
 import gymnasium
 from gymnasium import spaces
 
+from distrl import plugins
 from distrl.config.schema import Env
-from distrl.envs import catalog, gym
+from distrl.envs import catalog, emulator, gym
 from distrl.errors import InputError, nearest
 from distrl.experience import Tasks
 
+MAX_GAMES = 1024
 MAX_ACTIONS = 4096
 MAX_INPUTS = 65_536  # numbers in a vector observation, or states
 _PLAYABLE = [game for game, actions in catalog.ACTIONS.items() if actions]
 
 
 def describe(config: Env) -> Tasks:
-    names = [catalog.canonical(name) for name in config.games]
-    games = dict.fromkeys(game for name in names for game in catalog.SUITES.get(name, [name]))
-    each = [_atari(g, config) if g in catalog.ACTIONS else _gymnasium(g, config) for g in games]
+    games = dict.fromkeys(game for name in config.games for game in expanded(name))
+    if len(games) > MAX_GAMES:
+        raise InputError(f"env.games comes to {len(games):,} games; the limit is {MAX_GAMES:,}")
+    each = [
+        _atari(g, config) if catalog.rom_of(g) in catalog.ACTIONS else _gymnasium(g, config)
+        for g in games
+    ]
     first = each[0]
     for other in each:
         if (other.kind, other.size) != (first.kind, first.size):
@@ -31,21 +39,41 @@ def describe(config: Env) -> Tasks:
     return replace(first, games=tuple(actions), actions=tuple(actions.values()))
 
 
+def expanded(name: str) -> list[str]:
+    """The canonical names of a suite's games, or of the one game."""
+    name = catalog.canonical(name)
+    if (rom := name.removesuffix("_variants")) != name and rom in _PLAYABLE:
+        return [f"{rom}_m{mode}_d{difficulty}" for mode, difficulty in product(*_switches(rom))]
+    return catalog.SUITES.get(name, [name])
+
+
+@cache
+def _switches(rom: str) -> tuple[list[int], list[int]]:
+    """The ROM's modes and difficulties."""
+    ale = emulator.load(rom)
+    return sorted(ale.getAvailableModes()), sorted(ale.getAvailableDifficulties())
+
+
 def _atari(game: str, config: Env) -> Tasks:
-    if game not in _PLAYABLE:
+    if (rom := catalog.rom_of(game)) not in _PLAYABLE:
         raise InputError(
-            f"ALE has the ROM {game!r} but cannot play it with one player; "
-            f"the nearest playable game is {nearest(game, _PLAYABLE)!r}"
+            f"ALE has the ROM {rom!r} but cannot play it with one player; "
+            f"the nearest playable game is {nearest(rom, _PLAYABLE)!r}"
         )
     if config.kwargs:
         raise InputError(f"env.kwargs is for Gymnasium envs, and {game} is an Atari game")
-    return Tasks((game,), (catalog.ACTIONS[game],), "atari", 84)
+    if game != rom and game not in expanded(f"{rom}_variants"):
+        modes, difficulties = _switches(rom)
+        raise InputError(f"no {game}: {rom} has modes {modes} and difficulties {difficulties}")
+    return Tasks((game,), (catalog.ACTIONS[rom],), "atari", 84)
 
 
 def _gymnasium(name: str, config: Env) -> Tasks:
     game = _registered(name)
     try:
         env = gym.make(game, config)
+    except InputError:
+        raise
     except Exception as error:  # an env's constructor may raise anything
         raise InputError(f"Gymnasium cannot make {game}: {type(error).__name__}: {error}") from None
     actions, observations = env.action_space, env.observation_space
@@ -70,7 +98,7 @@ def _registered(name: str) -> str:
     }
     if name.lower() in ids:
         return ids[name.lower()]
-    if ":" in name:  # Gymnasium's `module:Env-v0`
+    if plugins.is_path(name):
         return name
     guess = nearest(name, [*_PLAYABLE, *catalog.SUITES, *ids.values()])
     raise InputError(f"unknown game {name!r}; did you mean {guess!r}?")

@@ -3,7 +3,7 @@
 import numpy as np
 from numcodecs import Zstd
 
-from distrl.experience import Samples, Tasks
+from distrl.experience import Blobs, Samples, Tasks
 
 # Higher levels gain under 4% on Atari frames.
 _ZSTD = Zstd(level=1)
@@ -18,6 +18,18 @@ def encode(frames: np.ndarray) -> bytes:
 def decode(data: bytes | np.ndarray, out: np.ndarray) -> None:
     """Fills `out` from one or more `encode` results laid end to end, without holding the GIL."""
     _ZSTD.decode(data, out)
+
+
+def declared_sizes(blobs: Blobs) -> np.ndarray:
+    """The decoded size that each blob's header claims (RFC 8878, 3.1.1), or -1."""
+    starts, data = blobs.bounds[:-1, None], blobs.data
+    header = data.take(starts + np.arange(10), mode="clip").astype(np.int64)
+    flags, single = header[:, 4], header[:, 4] >> 5 & 1
+    width = np.choose(flags >> 6, [single, 2, 4, 0])
+    field = np.where(single[:, None], header[:, 5:9], header[:, 6:10])
+    size = (field << 8 * np.arange(4)).sum(axis=1) % (1 << 8 * width) + 256 * (width == 2)
+    ours = (header[:, :4] == (0x28, 0xB5, 0x2F, 0xFD)).all(axis=1) & (flags & 3 == 0) & (width > 0)
+    return np.where(ours, size, -1)
 
 
 def window_frames(tasks: Tasks, n_step: int) -> int:

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from distrl.experience import Arrays, Blobs, Segments
+from distrl.experience import PADDING, RESET, SEGMENT_STEPS, Arrays, Blobs, Segments, Tasks
+from distrl.replay import codec
+from distrl.replay.segments import frame_counts, frame_positions
 
 
 def pack(numbers: np.ndarray, segments: Segments) -> Arrays:
@@ -18,3 +20,40 @@ def unpack(arrays: Arrays) -> tuple[np.ndarray, Segments]:
         Blobs(columns.pop("frames"), columns.pop("frame_bounds")),
     )
     return numbers, Segments(**columns, frames=frames)
+
+
+def fault(arrays: Arrays, tasks: Tasks, lookahead: int) -> str | None:
+    """What is wrong with a shard file that comes from elsewhere, if anything."""
+    count, length = np.size(arrays.get("game", ())), SEGMENT_STEPS + lookahead - 1
+    layout = {
+        "number": ("int64", (count,)),
+        "game": ("int16", (count,)),
+        "version": ("int64", (count,)),
+        "actions": ("int16", (count, length)),
+        "rewards": ("float32", (count, length)),
+        "ends": ("uint8", (count, length)),
+        "frames": ("uint8", (max(1, np.size(arrays.get("frames", ()))),)),
+        "frame_bounds": ("int64", (count + 1,)),
+    }
+    if {name: (array.dtype.name, array.shape) for name, array in arrays.items()} != layout:
+        return "its arrays have other names, types or shapes than a shard's"
+    _, segments = unpack(arrays)
+    game, frames, padding = segments.game, segments.frames, (segments.ends & PADDING) > 0
+    if not ((game >= 0) & (game < len(tasks.games))).all():
+        return "it has a game that the dataset does not list"
+    if not (segments.actions.view(np.uint16) < np.array(tasks.actions)[game, None]).all():
+        return "it has an action that its game lacks"
+    if not np.isfinite(segments.rewards).all():
+        return "it has a reward that is not finite"
+    if (
+        padding[:, 0].any()
+        or (padding[:, 1:] & (segments.ends[:, :-1] & PADDING + RESET == 0)).any()
+    ):
+        return "it has padding inside an episode"
+    bounds = frames.bounds
+    if bounds[0] or bounds[-1] != len(frames.data) or (bounds[1:] <= bounds[:-1]).any():
+        return "its frames' bounds are out of order"
+    counts = frame_counts(frame_positions(segments.ends, tasks.history), tasks.history)
+    if (codec.declared_sizes(frames) != counts * tasks.frames().nbytes).any():
+        return "its frames claim another size than its steps need"
+    return None

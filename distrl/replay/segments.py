@@ -20,9 +20,9 @@ def frame_counts(positions: np.ndarray, history: int) -> np.ndarray:
 
 class SegmentBuilder:
     def __init__(
-        self, tasks: Tasks, n_step: int, game: np.ndarray, observations: np.ndarray
+        self, tasks: Tasks, lookahead: int, game: np.ndarray, observations: np.ndarray
     ) -> None:
-        envs, length = len(game), SEGMENT_STEPS + n_step - 1
+        envs, length = len(game), SEGMENT_STEPS + lookahead - 1
         self._history = tasks.history
         self._game = game.astype(np.int16)
         self._actions = np.zeros((envs, length), np.int16)
@@ -65,3 +65,13 @@ class SegmentBuilder:
             column[:, : self._steps] = column[:, SEGMENT_STEPS:]
         versions = np.full(len(self._game), version)
         return Segments(self._game, versions, actions, rewards, ends, Blobs.of(encoded))
+
+
+def numbered(segments: Segments, counts: np.ndarray) -> np.ndarray:
+    """Each segment's number within its game, going on from `counts`, which it raises."""
+    order = np.argsort(segments.game, kind="stable")
+    added = np.bincount(segments.game, minlength=len(counts))
+    numbers = np.empty(len(segments), np.int64)
+    numbers[order] = np.arange(len(order)) + (counts + 1 - added.cumsum() + added).repeat(added)
+    counts += added
+    return numbers

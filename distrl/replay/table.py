@@ -8,6 +8,7 @@ import numpy as np
 from distrl.config.schema import Replay
 from distrl.experience import (
     LIFE_LOST,
+    PADDING,
     RESET,
     SEGMENT_STEPS,
     TERMINATED,
@@ -48,7 +49,7 @@ class Table:
         self._games = games = len(tasks.games)
         self._ring = ring_segments(config, games)
         self._rng = np.random.default_rng(seed)
-        length = SEGMENT_STEPS + config.n_step - 1
+        self._length = length = SEGMENT_STEPS + config.n_step  # up to the last next action
         self._held: Arrays = {  # each (G, slots, ...); they grow as the ring fills
             "number": np.zeros((games, 1), np.int64),
             "version": np.zeros((games, 1), np.int64),
@@ -56,6 +57,7 @@ class Table:
             "rewards": np.zeros((games, 1, length), np.float32),
             "ends": np.zeros((games, 1, length), np.uint8),
             "frames": np.zeros((games, 1), object),
+            "frame_count": np.zeros((games, 1), np.int16),
             "nbytes": np.zeros((games, 1), np.int32),
         }
         self._trees = SumTrees(np.zeros((games, SEGMENT_STEPS)))
@@ -76,12 +78,10 @@ class Table:
         nbytes = np.diff(segments.frames.bounds) + _BYTES_OVERHEAD
         self._frame_bytes += int((nbytes - self._held["nbytes"][game, slot]).sum())
         self._segments += np.bincount(game[before[new] == 0], minlength=self._games)
-        frames = np.array(segments.frames.strings(), object)  # apart, so that each can be freed
-        for name, column in (segments.columns() | {"frames": frames, "nbytes": nbytes}).items():
-            if name != "game":
-                self._held[name][game, slot] = column
-        trees = game.repeat(SEGMENT_STEPS)
-        self._trees.set(trees, _leaves(slot), self._top_priority[trees])
+        for name, column in (self._columns(segments) | {"nbytes": nbytes}).items():
+            self._held[name][game, slot] = column
+        trees, real = game.repeat(SEGMENT_STEPS), (segments.ends[:, :SEGMENT_STEPS] & PADDING) == 0
+        self._trees.set(trees, _leaves(slot), self._top_priority[trees] * real.ravel())
         return self.census()
 
     def sample(self, game: np.ndarray) -> Samples:
@@ -92,18 +92,21 @@ class Table:
         ends = held["ends"][game, slot]
         ahead = rows[:, None], step[:, None] + np.arange(self._config.n_step)
         reward, discount, steps = self._returns(held["rewards"][game, slot][ahead], ends[ahead])
-        positions = frame_positions(ends, self._history)
+        same_episode = (ends[rows, step + steps - 1] & RESET) == 0
         return Samples(
             key=(held["number"][game, slot] * self._games + game) * SEGMENT_STEPS + step,
             game=game,
             version=held["version"][game, slot],
             action=held["actions"][game, slot, step].astype(np.int64),
+            next_action=np.where(
+                same_episode, held["actions"][game, slot, step + steps], np.int64(-1)
+            ),
             reward=reward.astype(np.float32),
             discount=discount.astype(np.float32),
             weight=(self._trees.leaves[game, leaf] / self._trees.totals[game]).astype(np.float32),
             steps=steps,
-            start=positions[rows, step],
-            length=frame_counts(positions, self._history),
+            start=frame_positions(ends, self._history)[rows, step],
+            length=held["frame_count"][game, slot].astype(np.int64),
             frames=Blobs.of(held["frames"][game, slot].tolist()),
         )
 
@@ -145,6 +148,23 @@ class Table:
         self._trees = SumTrees(leaves)
         self._top_priority = saved["top"].copy()
         return self.census()
+
+    def _columns(self, segments: Segments) -> Arrays:
+        """As they are held. Segments may look further ahead than we do, or lack the next action."""
+
+        def fitted(steps: np.ndarray, missing: int) -> np.ndarray:
+            extra = np.full((len(steps), 1), missing, steps.dtype)
+            return np.concatenate([steps, extra], axis=1)[:, : self._length]
+
+        positions = frame_positions(segments.ends, self._history)
+        return {
+            "version": segments.version,
+            "actions": fitted(segments.actions, -1),
+            "rewards": fitted(segments.rewards, 0),
+            "ends": fitted(segments.ends, 0),
+            "frames": np.array(segments.frames.strings(), object),  # apart, so each can be freed
+            "frame_count": frame_counts(positions, self._history),
+        }
 
     def _returns(self, rewards: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
         """(B, n) rewards and ends to each sample's return, discount and steps."""

@@ -1,24 +1,14 @@
 """The actor: plays many envs, and returns compressed segments."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
 from distrl.agent.exploration import explore
 from distrl.config.schema import Env
 from distrl.envs.mix import Mix
-from distrl.experience import Episode, Round, Segments, Tasks, Weights
+from distrl.experience import Episode, QNetworkCopy, QSource, Round, Segments, Tasks, Weights
 from distrl.replay.segments import SegmentBuilder
-
-
-class QSource(Protocol):
-    def submit(self, observations: np.ndarray, game: np.ndarray) -> Callable[[], np.ndarray]:
-        """Starts on a batch; the result waits for its (B, A) Q-values."""
-
-
-class Network(QSource, Protocol):
-    def load(self, arrays: dict[str, np.ndarray]) -> None: ...
 
 
 class Actor:
@@ -28,11 +18,11 @@ class Actor:
         self,
         tasks: Tasks,
         config: Env,
-        n_step: int,
+        lookahead: int,
         envs_per_game: int,
         teams: int,
         threads: int,
-        network: Network | None,
+        network: QNetworkCopy | None,
         seed: int,
     ) -> None:
         self._rng = np.random.default_rng(seed)
@@ -41,7 +31,7 @@ class Actor:
         games, each = range(len(tasks.games)), envs_per_game // teams
         self._teams = [Mix(tasks, config, games, each, self._rng, threads) for _ in range(teams)]
         self._builders = [
-            SegmentBuilder(tasks, n_step, t.game, t.observations) for t in self._teams
+            SegmentBuilder(tasks, lookahead, t.game, t.observations) for t in self._teams
         ]
         self._games = len(games)
         self._action_counts = np.array(tasks.actions)[self._teams[0].game]

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distrl.agent.adam import Adam
 from distrl.agent.hardware import Graphed, pick_precision, tune_cuda
 from distrl.agent.layers import Linear
-from distrl.agent.loss import Batch, Prepared, prepare, td_losses
+from distrl.agent.loss import Batch, Prepared, Rules, prepare, td_losses
 from distrl.agent.network import QNetwork, to_arrays
+from distrl.agent.optimiser import Optimiser
 from distrl.config import schema
 from distrl.config.schema import settled
 from distrl.errors import DivergedError
@@ -42,9 +42,12 @@ class Learner:
             self.online = QNetwork(tasks, network, head, precision).to(device)
         self.target = copy.deepcopy(self.online).frozen()
         self.forward: Callable[[Tensor, Tensor], Tensor] = self.online
-        parameters: dict[str, Tensor] = dict(self.online.named_parameters())
+        parameters: dict[str, Tensor] = {
+            name: p for name, p in self.online.named_parameters() if p.requires_grad
+        }
         self._parameters = list(parameters.values())
-        self._adam = Adam(parameters, settled(config.lr), settled(config.adam_eps))
+        self._optimiser = Optimiser(parameters, config, precision)
+        self._rules = Rules(config.double, config.targets == "sarsa", config.cql)
         self._updates = 0
 
         size, threads = config.batch_size // config.count, settled(config.threads)
@@ -68,18 +71,18 @@ class Learner:
             return
         self.update = Graphed(self._update)
         # A blank batch and no step: compiling now overlaps the actors' warm-up.
-        whole = [torch.zeros(len(frames), dtype=torch.int64, device=device) for _ in range(3)]
+        whole = [torch.zeros(len(frames), dtype=torch.int64, device=device) for _ in range(4)]
         real = [torch.zeros(len(frames), device=device) for _ in range(3)]
         batch = Batch(torch.from_numpy(frames).to(device), *whole, *real)
         prepared = self._prepare(self.target, batch)
-        losses = self._losses(self.online, self.forward, self._config.double, batch, prepared)
+        losses = self._losses(self.online, self.forward, self._rules, batch, prepared)
         losses.loss.backward()
 
     def _use_cores(self, cores: int) -> None:
         torch.set_num_threads(cores)
         if cores == 1 or self.feed.batch_size > _OVERLAP_UP_TO:
             return
-        self._overlap = Overlap(cores, self._adam)
+        self._overlap = Overlap(cores, self._optimiser)
         # Clipping, and averaging over learners, need every gradient before any step.
         if self._config.max_grad_norm is None and self._config.count == 1:
             for layer in self.online.torso.modules():
@@ -89,7 +92,7 @@ class Learner:
     def train(self, samples: Samples, progress: float) -> Lesson:
         """One update per batch in `samples`. `progress` is the share of the budget spent."""
         scale = 1 + (self._config.final_lr_scale - 1) * progress
-        self._adam.lr.fill_(settled(self._config.lr) * scale)
+        self._optimiser.lr.fill_(settled(self._config.lr) * scale)
         rows: list[Tensor] = []
         period, size = self._config.target_updates, self.feed.batch_size
         while (done := len(rows) * size) < len(samples):
@@ -100,11 +103,11 @@ class Learner:
             if self._updates % period == 0:
                 self.target.load_state_dict(self.online.state_dict())
         results = torch.stack(rows).cpu().numpy()  # the call's one host read
-        metrics, errors = results[:, : len(METRICS)], results[:, len(METRICS) :]
+        metrics, errors, values = np.split(results, [len(METRICS), len(METRICS) + size], axis=1)
         if not np.isfinite(results).all():
             raise DivergedError(self._explain(metrics, samples))
         means = dict(zip(METRICS, metrics.mean(axis=0).tolist(), strict=True))
-        return Lesson(errors.ravel(), means)
+        return Lesson(errors.ravel(), values.ravel(), means)
 
     def _updates_on(self, batches: Iterator[Batch]) -> list[Tensor]:
         if self._overlap is None:
@@ -117,8 +120,8 @@ class Learner:
         return self._step(batch, self._prepare(self.target, batch))
 
     def _step(self, batch: Batch, prepared: Prepared) -> Tensor:
-        """Returns METRICS, then each sample's TD error."""
-        losses = self._losses(self.online, self.forward, self._config.double, batch, prepared)
+        """Returns METRICS, then each sample's TD error, then each one's Q-value."""
+        losses = self._losses(self.online, self.forward, self._rules, batch, prepared)
         for parameter in self._parameters:
             parameter.grad = None
         losses.loss.backward()
@@ -127,9 +130,15 @@ class Learner:
         norm = torch.nn.utils.get_total_norm([*found.values(), *norms])
         if (limit := self._config.max_grad_norm) is not None:
             torch.nn.utils.clip_grads_with_norm_(list(found), limit, norm)
-        self._adam.step(list(found), list(found.values()))
-        metrics = [losses.loss.detach(), losses.q, losses.errors.mean(), norm, losses.clamped]
-        return torch.cat([torch.stack(metrics), losses.errors])
+        self._optimiser.step(found)
+        metrics = [
+            losses.loss.detach(),
+            losses.q.mean(),
+            losses.errors.mean(),
+            norm,
+            losses.clamped,
+        ]
+        return torch.cat([torch.stack(metrics), losses.errors, losses.q])
 
     def measure_frames(self, samples: Samples) -> None:
         """Sets the mean frame of each game in `samples` that has none yet."""
@@ -154,7 +163,7 @@ class Learner:
         weights = self.online.arrays()
         if not all(np.isfinite(array).all() for array in weights.values()):
             raise DivergedError("the weights are not finite; try a lower learner.lr")
-        optimiser = to_arrays(self._adam.tensors) | {"updates": np.array([self._updates])}
+        optimiser = to_arrays(self._optimiser.tensors) | {"updates": np.array([self._updates])}
         return {"weights": weights, "target": self.target.arrays(), "optimiser": optimiser}
 
     def load_state(self, state: dict[str, Arrays]) -> None:
@@ -162,8 +171,9 @@ class Learner:
         self.target.load_arrays(state["target"])
         saved = state["optimiser"]
         self._updates = int(saved["updates"][0])
-        for name, tensor in self._adam.tensors.items():
-            tensor.copy_(torch.tensor(saved[name]))
+        for name, tensor in self._optimiser.tensors.items():
+            if name in saved:  # else learner.optimiser has changed
+                tensor.copy_(torch.tensor(saved[name]))
 
     def _explain(self, metrics: np.ndarray, samples: Samples) -> str:
         row = int(np.isfinite(metrics).all(axis=1).argmin())

@@ -12,17 +12,17 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from distrl.agent.adam import Adam
+from distrl.agent.optimiser import Optimiser
 
 T = TypeVar("T")
 _DEPTH = 4
 
 
 class Overlap:
-    def __init__(self, cores: int, adam: Adam) -> None:
+    def __init__(self, cores: int, optimiser: Optimiser) -> None:
         """Divides `cores` between the helpers and the calling thread, about as their work is."""
         share = max(1, cores // 3)
-        self._adam = adam
+        self._optimiser = optimiser
         self._early, self._late = (ThreadPoolExecutor(1, name) for name in ("early", "late"))
         self._norms: list[Future[Tensor]] = []
         for helper in (self._early, self._late):
@@ -41,7 +41,7 @@ class Overlap:
 
         @torch.no_grad()
         def step() -> Tensor:
-            self._adam.step([weight], [found := gradient()])
+            self._optimiser.step({weight: (found := gradient())})
             return torch.linalg.vector_norm(found)
 
         self._norms.append(self._late.submit(step))

@@ -1,37 +1,36 @@
 """The pipeline's first half: keeps actors playing, and hands their segments to the replay."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from distrl.agent.exploration import epsilons, ladder_rungs
 from distrl.config.schema import settled
-from distrl.experience import SEGMENT_STEPS, Arrays, Round, Weights
+from distrl.experience import SEGMENT_STEPS, Round
 from distrl.replay.limiter import Limiter
 from distrl.roles.inference import InferenceClient
 from distrl.run import build
 from distrl.run.job import Context
 from distrl.run.pace import Pace
 from distrl.run.pool import Needs
-from distrl.run.replay_service import ReplayService
+from distrl.run.published import Published
+from distrl.run.replay_service import LoggedReplay
 from distrl.run.role import Kind, Role, Setup
 
 _ROUNDS_QUEUED = 2  # so that an actor never waits for the driver
 
 
 class Acting:
-    def __init__(
-        self, context: Context, replay: ReplayService, limiter: Limiter, pace: Pace
-    ) -> None:
+    def __init__(self, context: Context, pace: Pace, published: Published) -> None:
         self._context, self._supervisor, self._ledger = context, context.supervisor, context.ledger
-        self._config = context.config
-        self._replay, self._limiter, self._pace = replay, limiter, pace
-        self._envs = settled(self._config.actors.envs)
-        self._served = self._config.actors.inference == "service"
-        self._weights: Any = None
-        self._version = 0
-        self.published: Arrays = {}
+        self._config = config = context.config
+        self._pace, self._published = pace, published
+        self.replay = LoggedReplay(context)
+        # A resumed limiter starts level, so neither side owes a burst.
+        warmup = max(0, config.replay.warmup - self._ledger.steps)
+        self._limiter = Limiter(config.replay.samples_per_step, warmup)
+        self._envs = settled(config.actors.envs)
+        self._served = config.actors.inference == "service"
         self.steps_under_way = 0
 
     def kinds(self) -> list[Kind]:
@@ -39,22 +38,19 @@ class Acting:
         gpus = 0.01 * (actors.inference == "gpu")
         needs = Needs("actor", actors.count, settled(actors.threads), gpus, central=False)
         service = Kind(
-            Needs("inference", 1, gpus=0.4 * cuda, callers=32), self._setup_service, "load"
+            Needs("inference", 1, gpus=0.39 * cuda, callers=32), self._setup_service, "load"
         )
         return [service] * self._served + [Kind(needs, self._setup_actor, "collect")]
 
-    def publish(self, arrays: Arrays) -> None:
-        self._version, self.published = self._ledger.total.updates, arrays
-        self._weights = self._supervisor.pool.share(Weights(self._version, arrays))
-        self._pace.published(sum(array.nbytes for array in arrays.values()))
+    def batches_allowed(self, samples_under_way: int) -> int:
+        return self._limiter.batches_allowed(self._config.learner.batch_size, samples_under_way)
 
-    @property
-    def lacks_weights(self) -> bool:
-        """As after a resume: random play now would pollute the replay."""
-        return self._ledger.total.updates > 0 and not self._version
+    def sampled(self, samples: int) -> None:
+        self._limiter.sampled(samples)
 
     def dispatch(self) -> None:
-        if self._ledger.is_spent or self.lacks_weights or not self._replay.can_insert():
+        # Random play, for want of the trained weights, would pollute the replay.
+        if self._ledger.is_spent or self._published.missing or not self.replay.can_insert():
             return
         actors = sorted(self._supervisor.ready("actor"), key=lambda role: role.index)
         # Idle ones first, and of those the longest idle, so that all get turns.
@@ -72,12 +68,12 @@ class Acting:
 
     def _collect(self, actor: Role, segments: int, epsilon: np.ndarray) -> None:
         service = None
-        if self._served and self._version:
+        if self._served and self._published.version:
             if (service := self._service()) is None:
                 return
-        elif actor.version < self._version:
-            actor.version = self._version
-            self._supervisor.call(actor, "load", self._weights)
+        elif actor.version < self._published.version:
+            actor.version = self._published.version
+            self._supervisor.call(actor, "load", self._published.shared)
         steps = segments * self._envs * SEGMENT_STEPS
         self.steps_under_way += steps
         then, lost = partial(self._collected, actor, steps), partial(self._release, steps)
@@ -91,13 +87,12 @@ class Acting:
             : int(np.ceil(min(steps, self._ledger.steps_left) / SEGMENT_STEPS))
         ]
         if len(segments):
-            self._replay.insert(segments)
+            self.replay.insert(segments)
             self._limiter.stepped(len(segments) * SEGMENT_STEPS)
             self._ledger.add(env_steps=len(segments) * SEGMENT_STEPS)
             lag = self._ledger.total.updates - segments.version.mean()
             self._context.monitor.record({"actors/policy_lag": float(lag)})
-        for game, score in result.episodes:
-            self._context.monitor.scored(self._context.tasks.games[game], [score])
+        self._context.experienced(segments, result.episodes)
 
     def _release(self, steps: int) -> None:
         self.steps_under_way -= steps
@@ -108,7 +103,7 @@ class Acting:
         values = epsilons(
             self._config.explore, ledger.total.env_steps / games, ledger.progress, rungs
         )
-        values = values if self._version else np.ones_like(values)
+        values = values if self._published.version else np.ones_like(values)
         self._context.monitor.record({"actors/epsilon": float(values.mean())})
         return values
 
@@ -116,8 +111,8 @@ class Acting:
         """Also keeps a call open on the service, by which its death or hang is noticed."""
         for role in self._supervisor.ready("inference"):
             if not role.calls:
-                newer = self._weights if role.version < self._version else None
-                loaded = partial(_set_version, role, self._version)
+                newer = self._published.shared if role.version < self._published.version else None
+                loaded = partial(_set_version, role, self._published.version)
                 self._supervisor.call(role, "load", newer, then=loaded)
             if role.version:
                 link = self._supervisor.pool.link(role.handle, self._config.run.hang_seconds / 2)
@@ -125,11 +120,12 @@ class Acting:
         return None
 
     def _setup_actor(self, role: Role) -> Setup:
-        tasks, seed = self._context.tasks, self._ledger.fresh_seed()
-        yield "build", build.with_envs(tasks, partial(build.actor, self._config, tasks, seed))
+        actor = partial(build.actor, self._config, self._context.tasks, self._ledger.fresh_seed())
+        yield "build", build.with_users_code(self._config, actor)
 
     def _setup_service(self, role: Role) -> Setup:
-        yield "build", partial(build.inference, self._config, self._context.tasks)
+        service = partial(build.inference, self._config, self._context.tasks)
+        yield "build", build.with_users_code(self._config, service)
 
 
 def _set_version(role: Role, version: int, _: None) -> None:

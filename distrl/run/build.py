@@ -3,28 +3,46 @@
 Imports are local, so that only the processes that run a network load torch.
 """
 
+import os
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
+from uuid import UUID, uuid4
 
 import gymnasium
 
+from distrl import plugins
 from distrl.config.schema import Config, settled
+from distrl.envs.gym import spec_of
 from distrl.experience import Tasks
 from distrl.run.fitting import teams
 
 if TYPE_CHECKING:
     from distrl.agent.greedy import Greedy
 
+_PROCESS = uuid4()
 
-def with_envs(tasks: Tasks, factory: Callable[[], object]) -> Callable[[], object]:
-    """Takes along envs that the user's script registered, which other processes do not know."""
-    specs = {game: gymnasium.registry[game] for game in tasks.games if game in gymnasium.registry}
 
-    def build() -> object:
-        gymnasium.registry.update(specs)
-        return factory()
+def with_users_code(config: Config, factory: Callable[[], object]) -> Callable[[], object]:
+    """Takes along the user's torso, head and envs, which another process might not find."""
+    found = {
+        path: plugins.load(path) for path in config.import_paths if path not in config.env.games
+    }
+    for game in config.env.games:
+        if plugins.is_path(game) or game in gymnasium.registry:
+            spec = spec_of(game)
+            maker = spec.entry_point
+            found[game] = replace(
+                spec, entry_point=plugins.load(maker) if isinstance(maker, str) else maker
+            )
+    return partial(_carrying, found, factory, _PROCESS)
 
-    return build
+
+def _carrying(found: dict[str, object], factory: Callable[[], object], origin: UUID) -> object:
+    if origin != _PROCESS:  # there, a later run must see the user's edits
+        plugins.carried.update(found)
+    return factory()
 
 
 def actor(config: Config, tasks: Tasks, seed: int) -> object:
@@ -34,15 +52,23 @@ def actor(config: Config, tasks: Tasks, seed: int) -> object:
     device = {"cpu": "cpu", "gpu": "cuda"}.get(settled(actors.inference))
     network = _greedy(config, tasks, device, threads) if device else None
     each = settled(actors.envs) // len(tasks.games)
-    return Actor(
-        tasks, config.env, config.replay.n_step, each, teams(config), threads, network, seed
-    )
+    return Actor(tasks, config.env, config.lookahead, each, teams(config), threads, network, seed)
 
 
 def inference(config: Config, tasks: Tasks) -> object:
     from distrl.roles.inference import InferenceService
 
     return InferenceService(tasks, _greedy(config, tasks, settled(config.learner.device), 1))
+
+
+def evaluator(config: Config, tasks: Tasks) -> object:
+    from distrl.roles.evaluator import Evaluator
+
+    device = "cpu" if config.actors.inference == "cpu" else settled(config.learner.device)
+    network = _greedy(config, tasks, device, 1)
+    if config.run.driver == "ray":
+        os.nice(5)  # on a full machine, training comes first
+    return Evaluator(tasks, config.env, network)
 
 
 def learner(config: Config, tasks: Tasks) -> object:
@@ -65,8 +91,10 @@ def _greedy(config: Config, tasks: Tasks, device: str, threads: int) -> "Greedy"
 
 def _own_threads(config: Config, threads: int) -> None:
     """Only in a role's own process: the local driver runs in the user's."""
+    import cv2
     import torch
 
     if config.run.driver == "ray":
         torch.set_flush_denormal(True)  # dead units' Adam moments decay into slow denormals
         torch.set_num_threads(threads)
+        cv2.setNumThreads(0)

@@ -9,27 +9,51 @@ from distrl.replay.limiter import least_window
 from distrl.run.machine import Machine
 
 _ATARI_BYTES = 450  # a transition: the average of many games, with some room
+_SQUASH = 0.5
+_RAW_REWARD = 100  # a mean per step that no agent is likely to pass
 
 
 def fit_to_tasks(config: Config, tasks: Tasks) -> Config:
     atari, mse = tasks.kind == "atari", config.head.kind == "mse"
-    # Rewards up to 1 at every step, and room for the Gaussian's tail.
-    bound = 10.0 if atari else round(1.2 / max(1 - config.replay.gamma, 1e-3), 6)
     config = config.with_values(env={"games": tasks.games}).with_defaults(
         replay={"clip_rewards": atari},
         learner={"lr": 6.25e-5 if mse else 2.5e-4, "adam_eps": 1.5e-4 if mse else 3.125e-4},
-        head={"v_min": -bound, "v_max": bound},
         network={"kind": "resnet_tiny" if atari else "mlp"},
     )
+    config = config.with_defaults(
+        head=_value_range(config, atari),
+        network={"downsample": config.network.kind == "resnet_tiny"},
+    )
+    _check_combination(config, tasks)
+    return config
+
+
+def _value_range(config: Config, atari: bool) -> dict[str, float]:
+    """Room for the largest reward at every step, and for the Gaussian's tail."""
+    head, replay = config.head, config.replay
+    reward = (_RAW_REWARD if atari and not replay.clip_rewards else 1) + config.data.reward_noise
+    bound = round(1.2 * reward / max(1 - replay.gamma, 1e-3), 6)
+    squashed = atari and head.v_min is None and head.v_max is None
+    return {"v_min": -bound, "v_max": bound, "squash": _SQUASH * squashed}
+
+
+def _check_combination(config: Config, tasks: Tasks) -> None:
+    network = config.network
     learner, head, games = config.learner, config.head, ", ".join(tasks.games)
     if config.run.agent == "tabular" and (tasks.kind != "discrete" or len(tasks.games) > 1):
         raise InputError(
             f"a Q-table needs one env with discrete states, not {games}; set run.agent=deep"
         )
-    if not atari and config.network.kind != "mlp":
-        raise InputError(
-            f"network.kind={config.network.kind} needs Atari frames; for {games}, set it to mlp"
-        )
+    if network.downsample and tasks.kind != "atari" and network.kind != "resnet_tiny":
+        raise InputError(f"network.downsample is for Atari frames, not for {games}")
+    if network.experts and network.kind != "impala":
+        raise InputError(f"network.experts needs network.kind=impala, not {network.kind}")
+    if network.frozen and config.run.init_from is None:
+        raise InputError("network.frozen needs run.init_from, the run whose torso it keeps")
+    if config.offline and config.data.record:
+        raise InputError("data.record has nothing to record: with data.paths, no actor plays")
+    if not config.offline and (config.data.fraction < 1 or config.data.reward_noise):
+        raise InputError("data.fraction and data.reward_noise need data.paths")
     if settled(head.v_min) >= settled(head.v_max):
         raise InputError(f"head.v_min={head.v_min} must be below head.v_max={head.v_max}")
     if learner.batch_size % learner.count:
@@ -39,7 +63,10 @@ def fit_to_tasks(config: Config, tasks: Tasks) -> Config:
         )
     if learner.count > 1 and config.run.driver == "local":
         raise InputError("several learners need run.driver=ray")
-    return config
+    if config.run.agent == "deep":
+        from distrl.agent.network import check_buildable  # a table needs no torch
+
+        check_buildable(tasks, network, head)
 
 
 def fit_to_machine(config: Config, tasks: Tasks, machine: Machine) -> Config:
@@ -108,7 +135,7 @@ def _check_replay(config: Config, tasks: Tasks, machine: Machine) -> None:
             f"replay.capacity={replay.capacity} cannot hold a segment of each game; "
             f"the least is {least}"
         )
-    if replay.warmup > replay.capacity:
+    if replay.warmup > replay.capacity and not config.offline:
         raise InputError(
             f"replay.warmup={replay.warmup} is more than replay.capacity={replay.capacity} holds; "
             f"set replay.warmup to at most {replay.capacity}, or raise the capacity"

@@ -1,11 +1,13 @@
 """What the loop runs: the deep pipeline, or the tabular baseline."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Protocol
 
 from distrl.config.schema import Config
-from distrl.experience import Arrays, Tasks
+from distrl.datasets.dataset import Dataset
+from distrl.datasets.recorder import Recorder
+from distrl.experience import Arrays, Episode, Segments, Tasks
 from distrl.run.ledger import Ledger
 from distrl.run.monitor import Monitor
 from distrl.run.role import Kind
@@ -21,6 +23,21 @@ class Context:
     ledger: Ledger
     monitor: Monitor
     supervisor: Supervisor
+    datasets: Sequence[Dataset]  # to learn from
+    recorder: Recorder | None
+
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint needs for its weights to be used."""
+        return {"config": self.config.model_dump(mode="json"), "tasks": asdict(self.tasks)}
+
+    def experienced(self, segments: Segments | None, episodes: Iterable[Episode]) -> None:
+        """Takes note of play, and records it if the run is to."""
+        if self.recorder and segments:
+            self.recorder.add(segments)
+        for game, score in episodes:
+            self.monitor.scored(self.tasks.games[game], score)
+            if self.recorder:
+                self.recorder.tallies[game].add_episode(score)
 
 
 class Snapshot(NamedTuple):
@@ -36,6 +53,9 @@ class Job(Protocol):
 
     def is_settled(self) -> bool:
         """No work is under way, and none is owed."""
+
+    def wrap_up(self) -> bool:
+        """After training: starts what is left to do, and says whether anything is."""
 
     def snapshot(self, then: Callable[[Snapshot], None], lost: Callable[[], None]) -> None:
         """Calls `then` at a moment when the snapshot agrees with the ledger, or else `lost`."""

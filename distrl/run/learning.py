@@ -2,36 +2,48 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from distrl.config.schema import settled
 from distrl.experience import Arrays, Lesson, Samples
-from distrl.replay.limiter import Limiter
 from distrl.replay.sampler import Order, Sampler
 from distrl.run import build
-from distrl.run.acting import Acting
 from distrl.run.job import Context
 from distrl.run.pace import Pace
 from distrl.run.pool import Needs
+from distrl.run.published import Published
 from distrl.run.replay_service import ReplayService
 from distrl.run.role import Kind, Role, Setup
 
 _FRAMES_PER_MEAN = 256
 
 
+class Source(Protocol):
+    """What fills the replay: actors, or datasets."""
+
+    steps_under_way: int
+
+    @property
+    def replay(self) -> ReplayService: ...
+
+    def kinds(self) -> list[Kind]: ...
+
+    def dispatch(self) -> None: ...
+
+    def batches_allowed(self, samples_under_way: int) -> int: ...
+
+    def sampled(self, samples: int) -> None: ...
+
+
 class Learning:
     def __init__(
-        self,
-        context: Context,
-        replay: ReplayService,
-        limiter: Limiter,
-        pace: Pace,
-        acting: Acting,
-        initial: Arrays,
+        self, context: Context, source: Source, pace: Pace, published: Published, initial: Arrays
     ) -> None:
         self._context, self._supervisor, self._ledger = context, context.supervisor, context.ledger
-        self._replay, self._limiter, self._pace, self._acting = replay, limiter, pace, acting
+        self._source, self._replay = source, source.replay
+        self._pace, self._published = pace, published
         self._initial = initial
         self._config = config = context.config.learner
         self._sampler = Sampler(
@@ -56,8 +68,8 @@ class Learning:
         return not self._under_way and not self._batches_allowed()
 
     def dispatch(self) -> None:
-        if self._acting.lacks_weights:
-            self._publish()
+        if self._published.missing:
+            self.publish()
         while self._supervisor.all_ready("learner") and self._replay.can_sample():
             batches = min(self._batches_allowed(), self._pace.batches)
             if not batches or len(self._under_way) >= self._depth or self._measuring:
@@ -75,7 +87,7 @@ class Learning:
         self._supervisor.gather(calls, lambda got: then(got[0]), lost)
 
     def _batches_allowed(self) -> int:
-        return self._limiter.batches_allowed(self._config.batch_size, sum(self._under_way))
+        return self._source.batches_allowed(sum(self._under_way))
 
     def _train(self, order: Order, samples: Samples) -> None:
         learners = [] if self._needs_means else self._supervisor.all_ready("learner")
@@ -86,13 +98,13 @@ class Learning:
         then = partial(self._trained, learners, order, samples.key.copy())
         self._supervisor.gather(calls, then, partial(self._under_way.remove, len(samples)))
         if calls and self._pace.weights_due:
-            self._publish()
+            self.publish()
 
     def _trained(
         self, learners: list[Role], order: Order, keys: np.ndarray, lessons: dict[int, Lesson]
     ) -> None:
         self._under_way.remove(len(keys))
-        self._limiter.sampled(len(keys))
+        self._source.sampled(len(keys))
         self._ledger.add(updates=len(keys) // self._config.batch_size, samples=len(keys))
         self._ledger.warm = True  # only now, since the first update may compile
         self._pace.trained(len(keys), learners[0].seconds["train"])
@@ -100,12 +112,15 @@ class Learning:
         self._replay.update_priorities(order, keys, errors)
         for lesson in lessons.values():
             self._context.monitor.record({f"learner/{k}": v for k, v in lesson.metrics.items()})
+        self._context.monitor.spread("learner/q_values", lessons[0].values)
+        self._context.monitor.spread("learner/td_errors", errors)
 
-    def _publish(self) -> None:
+    def publish(self) -> None:
         def close(arrays: Arrays | None = None) -> None:
             self._publishing = False
             if arrays is not None:
-                self._acting.publish(arrays)
+                self._published.set(arrays)
+                self._pace.published(sum(array.nbytes for array in arrays.values()))
 
         if not self._publishing and (learners := self._supervisor.all_ready("learner")):
             self._publishing = True
@@ -125,11 +140,12 @@ class Learning:
     def _setup(self, role: Role) -> Setup:
         context = self._context
         self._needs_means = context.config.network.center and context.tasks.kind == "atari"
-        yield "build", partial(build.learner, context.config, context.tasks)
+        learner = partial(build.learner, context.config, context.tasks)
+        yield "build", build.with_users_code(context.config, learner)
         if saved := context.directory.latest("weights", "target", "optimiser"):
             yield "load_state", saved
         # What the actors last got is seconds old, where a checkpoint may be minutes.
-        if weights := self._acting.published or ({} if saved else self._initial):
+        if weights := self._published.arrays or ({} if saved else self._initial):
             yield "start_from", weights
         del saved, weights
         if self._config.count > 1:

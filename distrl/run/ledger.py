@@ -29,9 +29,12 @@ class _Anchor:
 
 
 class Ledger:
-    def __init__(self, config: Run, saved: dict[str, Any] | None, launched: float) -> None:
+    def __init__(
+        self, config: Run, saved: dict[str, Any] | None, launched: float, offline: bool = False
+    ) -> None:
         saved = saved or {}
-        self._config = config
+        self._config, self.offline = config, offline
+        self.evaluation: dict[str, Any] = saved.get("evaluation", {})  # the latest
         self.total = Counts(**saved.get("total", {}))
         self.timed = Counts(**saved.get("timed", {}))  # without start-up and warm-up
         self.recent: dict[str, list[float]] = saved.get("recent", {})
@@ -53,20 +56,31 @@ class Ledger:
             counts.seconds += now - self._ticked
         self._ticked = now
 
-    def add_scores(self, game: str, scores: list[float]) -> None:
-        self.recent[game] = (self.recent.get(game, []) + scores)[-RECENT_EPISODES:]
+    def skip(self) -> None:
+        """Leaves the time since the last `add` out of the run's."""
+        self._ticked = time.monotonic()
+
+    def add_score(self, game: str, score: float) -> None:
+        self.recent[game] = [*self.recent.get(game, [])[1 - RECENT_EPISODES :], score]
 
     def fresh_seed(self) -> int:
         self._seeds += 1
         return int(np.random.SeedSequence([self._config.seed, self._seeds]).generate_state(1)[0])
 
     @property
+    def steps(self) -> int:
+        """What the budget and TensorBoard's axis count: agent steps, or offline, updates."""
+        return self.total.updates if self.offline else self.total.env_steps
+
+    @property
     def scores(self) -> dict[str, float]:
+        if self.offline:
+            return self.evaluation.get("scores", {})
         return {game: float(np.mean(s)) for game, s in sorted(self.recent.items()) if s}
 
     @property
     def steps_left(self) -> float:
-        return (self._config.steps or np.inf) - self.total.env_steps
+        return (self._config.steps or np.inf) - self.steps
 
     @property
     def seconds_left(self) -> float:
@@ -104,6 +118,7 @@ class Ledger:
             "timed": asdict(self.timed),
             "recent": dict(self.recent),
             "incidents": dict(self.incidents),
+            "evaluation": self.evaluation,
             "seeds": self._seeds,
             "anchor": asdict(self._anchor),
             "progress": self.progress,
@@ -112,5 +127,5 @@ class Ledger:
     def _spent(self) -> tuple[float, float]:
         """Of the budget that schedules follow, and that budget."""
         if self._config.steps:
-            return self.total.env_steps, self._config.steps
+            return self.steps, self._config.steps
         return self.total.seconds, 60 * (self._config.minutes or np.inf)

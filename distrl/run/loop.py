@@ -2,21 +2,24 @@
 
 import math
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 from distrl.config.loading import to_yaml
 from distrl.config.schema import Config
+from distrl.datasets.dataset import IN_RUN, Dataset
+from distrl.datasets.recorder import Recorder
 from distrl.errors import DivergedError, RunError
 from distrl.experience import Arrays, Tasks
+from distrl.run.dashboard import dashboard
 from distrl.run.job import Context, Job, Snapshot
 from distrl.run.ledger import Ledger
 from distrl.run.monitor import Monitor
 from distrl.run.pipeline import Pipeline
 from distrl.run.pool import Pool
-from distrl.run.progress import Progress, Standing
+from distrl.run.progress import Progress, Standing, last_words
 from distrl.run.signals import StopRequest
 from distrl.run.supervisor import Supervisor
 from distrl.run.tabular import TabularJob
@@ -25,6 +28,7 @@ from distrl.storage.events import Events
 
 _POLL_SECONDS = 0.1
 _CATCH_UP_SECONDS = 3  # past run.minutes, for the learner to pay what it owes
+_WRAP_UP_SECONDS, _WRAP_UP_SHARE = 60, 0.05
 _SAVE_SECONDS = 9  # after a signal or a failure
 
 
@@ -38,14 +42,18 @@ class Loop:
         pool: Pool,
         progress: Progress,
         initial: Arrays,
+        datasets: Sequence[Dataset],
     ) -> None:
         self._config, self._tasks, self._directory = config, tasks, directory
         self._ledger, self._progress = ledger, progress
-        saved = directory.resumed.state["events"] if directory.resumed else None
-        self._events = Events(directory.store, directory.writer, saved)
+        saved = directory.resumed.state if directory.resumed else {}
+        self._events = Events(directory.store, directory.writer, saved.get("events"))
         self._monitor = Monitor(ledger, self._events, directory.log)
         self._supervisor = Supervisor(pool, config.run, self._monitor.incident)
-        context = Context(config, tasks, directory, ledger, self._monitor, self._supervisor)
+        recorder = _recorder(config, tasks, directory, saved.get("dataset"))
+        self._context = context = Context(
+            config, tasks, directory, ledger, self._monitor, self._supervisor, datasets, recorder
+        )
         tabular = config.run.agent == "tabular"
         self._job: Job = TabularJob(context, initial) if tabular else Pipeline(context, initial)
         self._kinds = self._job.kinds()
@@ -60,10 +68,12 @@ class Loop:
         """Returns the summary of a finished or stopped run, and raises if it fails."""
         self._directory.begin(self._summary("running"))
         self._monitor.note("config", to_yaml(self._config))
+        self._events.write(0, dashboard(self._config))
         try:
             self._supervisor.start(self._kinds)
             while not (stop.signal or self._is_done()):
                 self._turn()
+            self._wrap_up(stop)
             return self._close("stopped" if stop.signal else "finished", stop)
         except Exception as error:
             self._fail(error)
@@ -94,6 +104,17 @@ class Loop:
         overdue = self._ledger.seconds_left < -_CATCH_UP_SECONDS
         return overdue or (self._ledger.is_spent and self._job.is_settled())
 
+    def _wrap_up(self, stop: StopRequest) -> None:
+        """Plays the final weights, outside the run's own time and never for long."""
+        seconds = max(_WRAP_UP_SECONDS, _WRAP_UP_SHARE * self._ledger.total.seconds)
+        deadline = time.monotonic() + seconds
+        while not stop.signal and self._job.wrap_up():
+            if time.monotonic() > deadline:
+                self._directory.log(f"The last evaluation took over {seconds:.0f} s; dropping it.")
+                break
+            self._supervisor.poll(_POLL_SECONDS)
+            self._ledger.skip()
+
     def _can_save(self) -> bool:
         return not self._snapshotting and (self._writing is None or self._writing.done())
 
@@ -104,9 +125,17 @@ class Loop:
                 self._monitor.note("bottleneck", self._monitor.bottleneck())
                 self._log()
             self._saved = self._summary(status)
-            state = {"config": self._config.model_dump(mode="json"), "tasks": asdict(self._tasks)}
+            state = self._context.identity() | {"summary": self._saved}
             state |= {"ledger": self._ledger.state(), "events": self._events.state()}
-            self._writing = self._directory.save(state | {"summary": self._saved}, *snapshot)
+            recorded = self._context.recorder and self._context.recorder.cut()
+
+            def cuts() -> dict[str, Any]:
+                return {
+                    "replay": [c() for c in snapshot.replay],
+                    "dataset": recorded and recorded(),
+                }
+
+            self._writing = self._directory.save(state, snapshot.parts, cuts)
             self._checkpointed, self._snapshotting = time.monotonic(), False
 
         self._snapshotting = True
@@ -141,7 +170,7 @@ class Loop:
         else:
             for text in self._job.closing_words():
                 directory.log(text)
-        directory.log(_last_words(directory.summary, directory.store.location))
+        directory.log(last_words(directory.summary, directory.store.location))
         directory.write_summary(directory.summary)  # this also uploads a bucket's log
         directory.writer.drain()
         return directory.summary
@@ -159,8 +188,8 @@ class Loop:
 
     def _has_worked(self) -> bool:
         resumed = self._directory.resumed
-        before = resumed.state["summary"]["env_steps"] if resumed else 0
-        return self._ledger.total.env_steps > before
+        counter = "updates" if self._ledger.offline else "env_steps"
+        return self._ledger.steps > (resumed.state["summary"][counter] if resumed else 0)
 
     def _check_stall(self, now: float) -> None:
         total, limit = self._ledger.total, self._config.run.stall_seconds
@@ -185,7 +214,7 @@ class Loop:
     def _share(self) -> float:
         run, total = self._config.run, self._ledger.total
         shares = (
-            total.env_steps / (run.steps or math.inf),
+            self._ledger.steps / (run.steps or math.inf),
             total.seconds / 60 / (run.minutes or math.inf),
         )
         return min(1, max(shares))
@@ -198,18 +227,21 @@ class Loop:
             phase = "warming up" if self._has_worked() else "starting"
         else:
             phase = f"bottleneck: {kind}" if (kind := self._monitor.busiest()) else "training"
+        unit = "updates" if ledger.offline else "steps"
         by_game = {game: scores.get(game) for game in self._tasks.games}
-        return Standing(ledger.total.env_steps, self._share(), speed, left, phase, by_game)
+        return Standing(ledger.steps, unit, self._share(), speed, left, phase, by_game)
 
     def _summary(self, status: str) -> dict[str, Any]:
         bottleneck = {"bottleneck": self._monitor.busiest()}
         return {"status": status} | self._ledger.summary() | self._job.summary() | bottleneck
 
 
-def _last_words(summary: dict[str, Any], location: str) -> str:
-    scores = ", ".join(f"{game} {score:,.2f}" for game, score in summary["scores"].items())
-    return (
-        f"{summary['status'].capitalize()} at {summary['env_steps']:,} steps and "
-        f"{summary['updates']:,} updates, {summary['steps_per_second']:,.0f} steps/s. "
-        f"Training scores: {scores or 'no episode has ended'}. The run is in {location}."
-    )
+def _recorder(
+    config: Config, tasks: Tasks, directory: RunDirectory, saved: dict[str, Any] | None
+) -> Recorder | None:
+    if not config.data.record:
+        return None
+    store, writer = directory.store, directory.writer
+    recorder = Recorder(store, writer, IN_RUN, tasks, config.env, config.lookahead, saved)
+    writer.submit(recorder.cut())  # it may list files from after the checkpoint
+    return recorder

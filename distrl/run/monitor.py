@@ -6,9 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from distrl.envs.catalog import human_normalised, interquartile_mean
+from distrl.envs.catalog import human_normalised
+from distrl.experience import Trial
 from distrl.run.ledger import Ledger
+from distrl.scores import interquartile_mean
 from distrl.storage.events import Events
+from distrl.storage.points import Point
 
 _BOTTLENECKS = {
     "learner": ("the learner", "a GPU, a smaller network or a lower replay.samples_per_step"),
@@ -27,23 +30,36 @@ class Monitor:
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
-        self._logged = replace(ledger.total)
+        self._spreads: dict[str, np.ndarray] = {}
+        self._logged, self._logged_steps = replace(ledger.total), ledger.steps
         self._busy_logged: dict[str, float] = {}
         self._busy: defaultdict[str, float] = defaultdict(float)  # since the warm-up, per role
         self._busy_span = 0.0
         self._was_warm = self._warned = False
         self.latest: dict[str, float] = {}
 
-    def record(self, values: Mapping[str, float], count: int = 1) -> None:
+    def record(self, values: Mapping[str, float]) -> None:
         """Each tag's point is the mean of what was recorded since the last."""
         for tag, value in values.items():
-            self._sums[tag] += value * count
-            self._counts[tag] += count
+            self._sums[tag] += value
+            self._counts[tag] += 1
 
-    def scored(self, game: str, scores: list[float]) -> None:
-        if scores:
-            self._ledger.add_scores(game, scores)
-            self.record({f"score/{game}": sum(scores) / len(scores)}, len(scores))
+    def spread(self, tag: str, values: np.ndarray) -> None:
+        """The tag's next histogram shows the last that are given."""
+        self._spreads[tag] = values
+
+    def scored(self, game: str, score: float) -> None:
+        self._ledger.add_score(game, score)
+        self.record({f"score/{game}": score})
+
+    def evaluated(self, step: int, scores: Mapping[str, float], trial: Trial) -> None:
+        points: dict[str, Point] = {f"eval/{game}": score for game, score in scores.items()}
+        if normalised := list(human_normalised(scores).values()):
+            points["eval/IQM"] = float(interquartile_mean(normalised))
+        if self._ledger.offline:  # these are then the only scores
+            points |= {f"score/{game}": score for game, score in scores.items()}
+        points |= {f"values/{game}": values for game, values in trial.values.items()}
+        self._events.write(step, points | {f"play/{g}": clip for g, clip in trial.clips.items()})
 
     def note(self, tag: str, text: str) -> None:
         self._texts[tag].append(text)
@@ -56,28 +72,28 @@ class Monitor:
     def log(self, gauges: Mapping[str, float], busy: Mapping[str, tuple[float, int]]) -> None:
         """`busy` has each kind's busy seconds in all, and how many roles share them now."""
         total, last = self._ledger.total, self._logged
-        if total.env_steps == last.env_steps:  # the step axis must rise, so keep gathering
+        if not (steps := self._ledger.steps - self._logged_steps):  # the axis must rise, so wait
             self.latest |= {"speed/steps_per_second": 0}
             self._write({})
             return
-        steps, samples = total.env_steps - last.env_steps, total.samples - last.samples
-        seconds = max(total.seconds - last.seconds, 1e-9)
+        samples, seconds = total.samples - last.samples, max(total.seconds - last.seconds, 1e-9)
         values = {tag: self._sums[tag] / count for tag, count in self._counts.items()}
-        values |= {"speed/steps_per_second": steps / seconds, "replay/ratio": samples / steps}
-        values |= {"speed/samples_per_second": samples / seconds, "learner/updates": total.updates}
+        values |= {"speed/steps_per_second": steps / seconds, "learner/updates": total.updates}
+        values |= {"speed/samples_per_second": samples / seconds}
+        values |= {} if self._ledger.offline else {"replay/ratio": samples / steps}
         values |= {f"incidents/{kind}": n for kind, n in self._ledger.incidents.items()}
         values |= {**gauges, **self._normalised(values), **self._waiting(busy, seconds)}
         self._check_clamping(values.get("learner/clamped_share", 0))
-        self._write(values)
-        self.latest, self._logged = values, replace(total)
-        self._sums.clear()
-        self._counts.clear()
+        self._write({**values, **self._spreads})
+        self.latest, self._logged, self._logged_steps = values, replace(total), self._ledger.steps
+        for gathered in (self._sums, self._counts, self._spreads):
+            gathered.clear()
 
-    def _write(self, values: Mapping[str, float]) -> None:
+    def _write(self, values: Mapping[str, Point]) -> None:
         """With each text that has no point at this step yet."""
-        step = self._ledger.total.env_steps
+        step = self._ledger.steps
         free = [tag for tag in self._texts if step and self._events.is_free(tag, step)]
-        points: dict[str, float | str] = {tag: "\n".join(self._texts.pop(tag)) for tag in free}
+        points: dict[str, Point] = {tag: "\n".join(self._texts.pop(tag)) for tag in free}
         if points or values:
             self._events.write(step, points | dict(values))
 
@@ -96,7 +112,7 @@ class Monitor:
         found = {f"human_normalised/{g}": value for g, value in human_normalised(new).items()}
         if found:
             recent = list(human_normalised(self._ledger.scores).values())
-            found["human_normalised/IQM"] = interquartile_mean(recent)
+            found["human_normalised/IQM"] = float(interquartile_mean(recent))
         return found
 
     def _waiting(self, busy: Mapping[str, tuple[float, int]], seconds: float) -> dict[str, float]:

@@ -1,15 +1,16 @@
-"""Actors, replay and learner as one job, held in ratio by the limiter."""
+"""A source of experience, the replay, the learner and the evaluator, as one job."""
 
 from collections.abc import Callable
 from typing import Any
 
 from distrl.experience import Arrays
-from distrl.replay.limiter import Limiter
 from distrl.run.acting import Acting
+from distrl.run.evaluating import Evaluating
 from distrl.run.job import Context, Snapshot
-from distrl.run.learning import Learning
+from distrl.run.learning import Learning, Source
 from distrl.run.pace import Pace
-from distrl.run.replay_service import ReplayService
+from distrl.run.published import Published
+from distrl.run.reading import Reading
 from distrl.run.role import Kind
 
 
@@ -17,27 +18,35 @@ class Pipeline:
     def __init__(self, context: Context, initial: Arrays) -> None:
         """`initial` are weights to start from; the rest are drawn at random."""
         self._context = context
-        config = context.config
-        # A resumed limiter starts level, so neither side owes a burst.
-        warmup = max(0, config.replay.warmup - context.ledger.total.env_steps)
-        limiter = Limiter(config.replay.samples_per_step, warmup)
-        pace = Pace(config, context.supervisor.pool.timed)
-        self._replay = ReplayService(context)
-        self._acting = Acting(context, self._replay, limiter, pace)
-        self._learning = Learning(context, self._replay, limiter, pace, self._acting, initial)
+        pace = Pace(context.config, context.supervisor.pool.timed)
+        self._published = published = Published(context)
+        self._source: Source = (
+            Reading(context) if context.config.offline else Acting(context, pace, published)
+        )
+        self._replay = self._source.replay
+        self._learning = Learning(context, self._source, pace, published, initial)
+        self._evaluating = Evaluating(context, published)
         if resumed := context.directory.resumed:
             resumed.parts.clear()  # a learner reads its own when it starts
 
     def kinds(self) -> list[Kind]:
-        return [self._learning.kind(), self._replay.kind, *self._acting.kinds()]
+        return [self._learning.kind(), self._replay.kind, *self._source.kinds()]
 
     def dispatch(self) -> None:
         self._learning.dispatch()
-        self._acting.dispatch()
+        self._source.dispatch()
+        self._evaluating.dispatch()
 
     def is_settled(self) -> bool:
-        acted = not self._acting.steps_under_way
+        acted = not self._source.steps_under_way
         return acted and self._learning.is_settled() and self._replay.is_idle()
+
+    def wrap_up(self) -> bool:
+        if wanted := self._evaluating.wants_last:
+            if self._published.version < self._context.ledger.total.updates:
+                self._learning.publish()
+            self._evaluating.dispatch(last=True)
+        return wanted
 
     def snapshot(self, then: Callable[[Snapshot], None], lost: Callable[[], None]) -> None:
         # The learner goes last: at its reply, the ledger counts exactly its updates.
@@ -58,9 +67,8 @@ class Pipeline:
 
     def summary(self) -> dict[str, Any]:
         gauges = self.gauges()
-        return {
-            f"replay_{key}": gauges[f"replay/{key}"] for key in ("size", "bytes_per_transition")
-        }
+        sizes = {f"replay_{k}": gauges[f"replay/{k}"] for k in ("size", "bytes_per_transition")}
+        return sizes | self._evaluating.summary()
 
     def closing_words(self) -> list[str]:
         return [self._context.monitor.bottleneck()]

@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from datetime import timedelta
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from rich.columns import Columns
 from rich.console import Console, Group
@@ -13,7 +13,8 @@ from rich.text import Text
 
 
 class Standing(NamedTuple):
-    env_steps: int
+    steps: int
+    unit: str
     share: float  # of the budget
     steps_per_second: float
     seconds_left: float
@@ -24,8 +25,8 @@ class Standing(NamedTuple):
         known = math.isfinite(self.seconds_left)
         left = timedelta(seconds=max(0, round(self.seconds_left))) if known else "?"
         return (
-            f"{self.share:4.0%} | {self.env_steps:,} steps | {self.steps_per_second:,.0f} steps/s"
-            f" | {left} left | {self.phase}"
+            f"{self.share:4.0%} | {self.steps:,} {self.unit} | "
+            f"{self.steps_per_second:,.0f} {self.unit}/s | {left} left | {self.phase}"
         )
 
     def score_texts(self) -> list[str]:
@@ -61,6 +62,24 @@ class Progress:
         panel = Group(bar, Text(), Text(standing.headline(), "bold"), scores)
         with _unwatched():
             self._live.update(panel, refresh=True)
+
+
+def last_words(summary: dict[str, Any], location: str) -> str:
+    def listed(scores: dict[str, float]) -> str:
+        return ", ".join(f"{game} {score:,.2f}" for game, score in scores.items())
+
+    words = f"{summary['status'].capitalize()} at "
+    if summary["env_steps"] or not summary["updates"]:
+        words += (
+            f"{summary['env_steps']:,} steps and {summary['updates']:,} updates, "
+            f"{summary['steps_per_second']:,.0f} steps/s. "
+            f"Training scores: {listed(summary['scores']) or 'no episode has ended'}."
+        )
+    else:
+        words += f"{summary['updates']:,} updates, {summary['samples_per_second']:,.0f} samples/s."
+    if played := summary.get("evaluation"):
+        words += f" Evaluated at {played['step']:,}: {listed(played['scores'])}."
+    return f"{words} The run is in {location}."
 
 
 def _unwatched() -> suppress:

@@ -1,4 +1,4 @@
-"""The replay service, from the driver: shards, their logs on disk, and sampling across them."""
+"""The replay service, from the driver."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -19,24 +19,18 @@ _MOST_QUEUED = 64  # calls on a shard, past which actors wait
 
 
 class ReplayService:
+    """Shards, and sampling across them. A subclass says where their segments come from."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._supervisor = context, context.supervisor
-        config, directory, games = context.config, context.directory, len(context.tasks.games)
-        shards, ring = config.replay.shards, ring_segments(config.replay, games)
-        saved = directory.resumed.state["replay"] if directory.resumed else [None] * shards
-        self._logs = [
-            ReplayLog(directory.store, directory.writer, shard, games, ring, saved[shard])
-            for shard in range(shards)
-        ]
+        config = context.config
+        self._ring = ring_segments(config.replay, len(context.tasks.games))
         self._censuses: dict[int, Census] = {}
-        self._inserts = 0
-        parts = directory.resumed.parts if directory.resumed else {}
         self._prioritised = config.replay.priority_exponent > 0
-        self._priorities = {
-            name: parts[name] for name in parts if self._prioritised and "priorities" in name
-        }
-        memory = replay_bytes(config, context.tasks) // shards
-        self.kind = Kind(Needs("replay", shards, memory=memory), self._setup, "sample")
+        memory = replay_bytes(config, context.tasks) // config.replay.shards
+        self.kind = Kind(
+            Needs("replay", config.replay.shards, memory=memory), self._setup, "sample"
+        )
 
     @property
     def size(self) -> int:
@@ -61,16 +55,6 @@ class ReplayService:
         shards = self._supervisor.all_ready("replay")
         return bool(shards) and not any(shard.calls for shard in shards)
 
-    def insert(self, segments: Segments) -> None:
-        """Logs first: a shard that is down, or dies now, finds the segments when it returns."""
-        ready = self._ready()
-        turns = sorted(ready) or range(len(self._logs))
-        shard = turns[self._inserts % len(turns)]
-        self._inserts += 1
-        numbers = self._logs[shard].append(segments)
-        if shard in ready:
-            self._change(ready[shard], "insert", numbers, segments)
-
     def sample(
         self,
         sampler: Sampler,
@@ -92,7 +76,57 @@ class ReplayService:
     def priorities(
         self, then: Callable[[dict[str, Arrays]], None], lost: Callable[[], None]
     ) -> None:
-        """As checkpoint parts. A shard that is down keeps those that it last gave."""
+        """As checkpoint parts, if they are worth keeping."""
+        then({})
+
+    def snapshot(self, parts: dict[str, Arrays]) -> Snapshot:
+        return Snapshot(parts, [])
+
+    def _setup(self, role: Role) -> Setup:
+        raise NotImplementedError
+
+    def _change(self, shard: Role, *call: object) -> None:
+        self._supervisor.call(shard, *call, then=partial(self._censuses.__setitem__, shard.index))
+
+    def _ready(self) -> dict[int, Role]:
+        return {role.index: role for role in self._supervisor.ready("replay")}
+
+    def _live(self) -> dict[int, Census]:
+        return {shard: self._censuses[shard] for shard in sorted(self._ready())}
+
+
+class LoggedReplay(ReplayService):
+    """Filled by actors. Everything is also on disk, from where a shard starts."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        directory, games = context.directory, len(context.tasks.games)
+        shards = context.config.replay.shards
+        saved = directory.resumed.state["replay"] if directory.resumed else [None] * shards
+        self._logs = [
+            ReplayLog(directory.store, directory.writer, f"replay/{s:03d}-", games, self._ring, log)
+            for s, log in enumerate(saved)
+        ]
+        self._inserts = 0
+        parts = directory.resumed.parts if directory.resumed else {}
+        self._priorities = {
+            name: parts[name] for name in parts if self._prioritised and "priorities" in name
+        }
+
+    def insert(self, segments: Segments) -> None:
+        """Logs first: a shard that is down, or dies now, finds the segments when it returns."""
+        ready = self._ready()
+        turns = sorted(ready) or range(len(self._logs))
+        shard = turns[self._inserts % len(turns)]
+        self._inserts += 1
+        numbers = self._logs[shard].append(segments)
+        if shard in ready:
+            self._change(ready[shard], "insert", numbers, segments)
+
+    def priorities(
+        self, then: Callable[[dict[str, Arrays]], None], lost: Callable[[], None]
+    ) -> None:
+        """A shard that is down keeps those that it last gave."""
 
         def keep(got: dict[int, Arrays]) -> None:
             self._priorities |= {f"priorities-{s}": deepcopy(part) for s, part in got.items()}
@@ -121,12 +155,3 @@ class ReplayService:
             for numbered in log.replay(say, after=files):  # what came in meanwhile
                 census = yield "insert", *numbered
         self._censuses[role.index] = census
-
-    def _change(self, shard: Role, *call: object) -> None:
-        self._supervisor.call(shard, *call, then=partial(self._censuses.__setitem__, shard.index))
-
-    def _ready(self) -> dict[int, Role]:
-        return {role.index: role for role in self._supervisor.ready("replay")}
-
-    def _live(self) -> dict[int, Census]:
-        return {shard: self._censuses[shard] for shard in sorted(self._ready())}

@@ -49,6 +49,12 @@ class Supervisor:
         self._kinds = {kind.needs.kind: kind for kind in kinds}
         self._reconcile()
 
+    def add(self, kind: Kind) -> None:
+        """A kind of one role, which starts in mid-run."""
+        self._kinds[kind.needs.kind] = kind
+        self._planned.add((kind.needs.kind, 0))
+        self._plan_at = 0
+
     def close(self) -> None:
         while self._roles:
             self.pool.kill(self._roles.popitem()[1].handle)
@@ -228,7 +234,8 @@ class Supervisor:
             return False
         needs = self._kinds[role.kind].needs
         alone = not self.placed(role.kind)
-        return needs.central or alone or (self._launching and needs.count is not None)
+        counted = self._launching and needs.count is not None
+        return (needs.central or alone or counted) and not needs.optional
 
     def _unplaced(self, role: Role) -> str:
         all_needs = [kind.needs for kind in self._kinds.values()]

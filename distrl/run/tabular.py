@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from distrl.agent.exploration import epsilons
+from distrl.datasets.stream import Stream
 from distrl.envs import gym
-from distrl.envs.lake import Lake
-from distrl.experience import Arrays
+from distrl.envs.lake import ACTIONS, ARROWS, Lake
+from distrl.experience import Arrays, Episode
 from distrl.roles.tabular import Practice, TabularActor
-from distrl.run.build import with_envs
+from distrl.run.build import with_users_code
 from distrl.run.job import Context, Snapshot
 from distrl.run.pool import Needs
 from distrl.run.role import Kind, Role, Setup
 
 _MOST_STEPS = 50_000  # in a call; epsilon and the step size change between calls
-_ACTIONS, _ARROWS = ("left", "down", "right", "up"), "←↓→↑"
 
 
 class TabularJob:
@@ -31,21 +31,19 @@ class TabularJob:
         self._optimal = self._lake.optimal_q(self._config.tabular.gamma) if self._lake else self._q
 
     def kinds(self) -> list[Kind]:
-        return [Kind(Needs("tabular", 1, cpus=1), self._setup, "practise")]
+        work = "study" if self._config.offline else "practise"
+        return [Kind(Needs("tabular", 1, cpus=1), self._setup, work)]
 
     def dispatch(self) -> None:
-        ledger, supervisor = self._ledger, self._context.supervisor
-        for role in supervisor.ready("tabular"):
+        ledger = self._ledger
+        for role in self._context.supervisor.ready("tabular"):
             if not role.calls and not ledger.is_spent:
                 ledger.add()
                 ledger.warm = True
-                slice_of_budget = max(100, (self._config.run.steps or np.inf) / 200)
-                steps = int(min(ledger.steps_left, slice_of_budget, _MOST_STEPS))
-                explore, spent = self._config.explore, ledger.total.env_steps
-                epsilon = float(epsilons(explore, spent, ledger.progress, np.zeros(1))[0])
-                self._context.monitor.record({"actors/epsilon": epsilon})
-                then = partial(self._practised, steps)
-                supervisor.call(role, "practise", steps, epsilon, ledger.progress, then=then)
+                (self._study if self._config.offline else self._practise)(role)
+
+    def wrap_up(self) -> bool:
+        return False
 
     def is_settled(self) -> bool:
         return not any(role.calls for role in self._context.supervisor.ready("tabular"))
@@ -62,7 +60,7 @@ class TabularJob:
         return fixed | unknown | self._comparison() | {"q_table": self._q.tolist()}
 
     def closing_words(self) -> list[str]:
-        names = _ACTIONS if self._lake else range(self._q.shape[1])
+        names = ACTIONS if self._lake else range(self._q.shape[1])
         table = ["Q-table:", "state" + "".join(f"{name:>10}" for name in names)]
         table += [f"{s:5}" + "".join(f"{q:10.4f}" for q in row) for s, row in enumerate(self._q)]
         if self._lake is None:
@@ -70,7 +68,7 @@ class TabularJob:
         best, found = iter(self._q.argmax(axis=1)), self._comparison()
         arrows = [
             " ".join(
-                tile if tile in "HG" else _ARROWS[a] for tile, a in zip(row, best, strict=False)
+                tile if tile in "HG" else ARROWS[a] for tile, a in zip(row, best, strict=False)
             )
             for row in self._lake.rows
         ]
@@ -92,12 +90,31 @@ class TabularJob:
             "optimal_value": float(lake.start @ self._optimal.max(axis=1)),
         }
 
-    def _practised(self, steps: int, practice: Practice) -> None:
-        self._q = np.array(practice.q)
-        self._ledger.add(env_steps=steps, updates=steps, samples=steps)
-        self._context.monitor.scored(self._game, practice.scores)
+    def _practise(self, role: Role) -> None:
+        def practised(practice: Practice) -> None:
+            self._q = np.array(practice.q)
+            ledger.add(env_steps=steps, updates=steps, samples=steps)
+            context.experienced(practice.recorded, (Episode(0, s) for s in practice.scores))
+
+        context, config, ledger = self._context, self._config, self._ledger
+        slice_of_budget = max(100, (config.run.steps or np.inf) / 200)
+        steps = int(min(ledger.steps_left, slice_of_budget, _MOST_STEPS))
+        epsilon = float(epsilons(config.explore, ledger.steps, ledger.progress, np.zeros(1))[0])
+        context.monitor.record({"actors/epsilon": epsilon})
+        call = "practise", steps, epsilon, ledger.progress, config.lookahead * config.data.record
+        context.supervisor.call(role, *call, then=practised)
+
+    def _study(self, role: Role) -> None:
+        def studied(result: tuple[np.ndarray, int]) -> None:
+            self._q = np.array(result[0])
+            self._ledger.add(updates=result[1], samples=result[1])
+
+        most = int(min(self._ledger.steps_left, _MOST_STEPS))
+        call = "study", next(self._slices), most, self._ledger.progress
+        self._context.supervisor.call(role, *call, then=studied)
 
     def _setup(self, role: Role) -> Setup:
-        config, seed = self._config, self._ledger.fresh_seed()
-        factory = partial(TabularActor, self._game, config.env, config.tabular, self._q, seed)
-        yield "build", with_envs(self._context.tasks, factory)
+        config, tasks, seed = self._config, self._context.tasks, self._ledger.fresh_seed()
+        self._slices = Stream(self._context.datasets, tasks, config, seed).slices()
+        factory = partial(TabularActor, tasks, config.env, config.tabular, self._q, seed)
+        yield "build", with_users_code(config, factory)

@@ -7,6 +7,8 @@ from distrl.errors import InputError
 from distrl.experience import Arrays, Tasks
 from distrl.storage.checkpoints import Checkpoint
 
+_TORSO = [f"network.{key}" for key in ("kind", "width", "experts", "downsample", "center")]
+
 
 def initial_weights(
     source: Checkpoint, config: Config, tasks: Tasks, say: Callable[[str], object]
@@ -15,9 +17,11 @@ def initial_weights(
     before, theirs, weights = source.config, source.tasks, source.parts["weights"]
     old, new = before.flat(), config.flat()
     tabular = config.run.agent == "tabular"
-    for key in ("run.agent",) if tabular else ("run.agent", "network.kind", "network.center"):
+    for key in ("run.agent", *(() if tabular else _TORSO)):
         if old[key] != new[key]:
-            raise InputError(f"run.init_from has {key}={old[key]}, and this run has {new[key]}")
+            raise InputError(
+                f"run.init_from has {key}={old[key]}, and this run has {new[key]}; make them equal"
+            )
     if (theirs.kind, theirs.size) != (tasks.kind, tasks.size) or (
         tabular and theirs.actions != tasks.actions
     ):
@@ -32,8 +36,10 @@ def initial_weights(
     if "mean_frames" in weights:
         taken["mean_frames"] = tasks.frames(len(tasks.games))
         taken["mean_frames"][list(shared)] = weights["mean_frames"][list(shared.values())]
-    if (before.head, before.network.dueling) != (config.head, config.network.dueling):
-        say(f"Starting from the torso of {config.run.init_from}; its heads have other settings.")
+    same = (before.head, before.network.dueling) == (config.head, config.network.dueling)
+    if config.network.frozen or not same:
+        why = "it stays fixed" if config.network.frozen else "its heads have other settings"
+        say(f"Starting from the torso of {config.run.init_from}; {why}.")
         return taken
     shared = {g: at for g, at in shared.items() if tasks.actions[g] == theirs.actions[at]}
     for game, at in shared.items():

@@ -10,10 +10,13 @@ from typing import Any
 from distrl.config.schema import Config
 from distrl.errors import InputError
 from distrl.experience import Arrays, Tasks
+from distrl.storage.migrations import from_format_1
 from distrl.storage.stores import Store, open_store, reading
 from distrl.storage.tensors import DamagedError, checksum, read_arrays, write_arrays
 
-FORMAT = 1
+FORMAT = 2
+LATEST, BEST = "checkpoints", "best"
+_MANIFEST_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,18 @@ class Checkpoint:
         return Tasks(tuple(saved["games"]), tuple(saved["actions"]), saved["kind"], saved["size"])
 
 
-def folder(number: int) -> str:
-    return f"checkpoints/{number:06d}"
+def folder(number: int, root: str = LATEST) -> str:
+    return f"{root}/{number:06d}"
 
 
 class Checkpoints:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, root: str = LATEST) -> None:
+        self._store, self._root = store, root
         self._damaged: set[int] = set()
 
     def numbers(self) -> list[int]:
         """Of every folder, complete or not, oldest first."""
-        found = (re.match(r"checkpoints/(\d+)/", name) for name in self._store.names("checkpoints"))
+        found = (re.match(r"\w+/(\d+)/", name) for name in self._store.names(self._root))
         return sorted({int(match[1]) for match in found if match})
 
     def latest(
@@ -61,24 +64,24 @@ class Checkpoints:
     def read(self, number: int, parts: Collection[str] | None = None) -> Checkpoint:
         manifest = self._manifest(number)
         loaded = {
-            part: read_arrays(self._store, f"{folder(number)}/{part}.safetensors", expected)
+            part: read_arrays(self._store, f"{self._folder(number)}/{part}.safetensors", expected)
             for part, expected in manifest["parts"].items()
             if parts is None or part in parts
         }
         return Checkpoint(number, manifest["state"], loaded)
 
     def is_complete(self, number: int) -> bool:
-        return f"{folder(number)}/manifest.json" in self._store.names(folder(number))
+        return f"{self._folder(number)}/manifest.json" in self._store.names(self._folder(number))
 
     def write(self, checkpoint: Checkpoint) -> None:
-        where = folder(checkpoint.number)
+        where = self._folder(checkpoint.number)
         try:
             parts = {
                 part: write_arrays(self._store, f"{where}/{part}.safetensors", arrays)
                 for part, arrays in checkpoint.parts.items()
             }
             manifest = {"format": FORMAT, "parts": parts, "state": checkpoint.state}
-            signed = manifest | {"sha256": _digest(manifest)}
+            signed = manifest | {"sha256": digest(manifest)}
             self._store.write(f"{where}/manifest.json", json.dumps(signed).encode())
         except OSError:
             self._remove(checkpoint.number)  # on a full disk, this frees room to report it
@@ -97,42 +100,56 @@ class Checkpoints:
             self._remove(number)
         return kept
 
+    def _folder(self, number: int) -> str:
+        return folder(number, self._root)
+
     def _manifest(self, number: int) -> dict[str, Any]:
+        name = f"{self._folder(number)}/manifest.json"
         try:
-            manifest = dict(json.loads(self._store.read(f"{folder(number)}/manifest.json")))
+            manifest = dict(json.loads(self._store.read(name, _MANIFEST_BYTES)))
         except FileNotFoundError:
             raise DamagedError("it has no manifest") from None
         except (ValueError, TypeError, RecursionError):
             raise DamagedError("its manifest is not JSON") from None
-        if manifest.pop("sha256", None) != _digest(manifest):
+        if manifest.pop("sha256", None) != digest(manifest):
             raise DamagedError("its manifest fails its checksum")
-        if manifest["format"] != FORMAT:
+        if manifest["format"] not in range(1, FORMAT + 1):
             raise InputError(
                 f"{self._store.location} has a checkpoint of format {manifest['format']}, "
-                f"and this distrl reads format {FORMAT}; upgrade distrl"
+                f"and this distrl reads up to {FORMAT}; upgrade distrl"
             )
+        if manifest["format"] == 1:
+            manifest["state"] = from_format_1(manifest["state"])
         return manifest
 
     def _remove(self, number: int) -> None:
         # The manifest goes first, so that a half-removed checkpoint never claims to be complete.
-        for name in sorted(self._store.names(folder(number)), key=lambda n: "manifest" not in n):
+        for name in sorted(
+            self._store.names(self._folder(number)), key=lambda n: "manifest" not in n
+        ):
             self._store.remove(name)
 
 
-def _digest(manifest: dict[str, Any]) -> str:
+def digest(manifest: dict[str, Any]) -> str:
     return checksum(json.dumps(manifest, sort_keys=True).encode())
 
 
-def read_weights(location: str | PathLike[str], say: Callable[[str], object]) -> Checkpoint:
-    """A run's newest sound weights. The run may be live."""
-    checkpoints = Checkpoints(store := open_store(location))
+def read_weights(
+    location: str | PathLike[str], say: Callable[[str], object], best: bool = False
+) -> Checkpoint:
+    """A run's newest sound weights, or the best that were evaluated. The run may be live."""
+    store = open_store(location)
     notes: list[str] = []
     with reading(store):
-        checkpoint = checkpoints.latest(notes.append, ["weights"])
+        checkpoint = Checkpoints(store, BEST).latest(notes.append) if best else None
+        if best and checkpoint is None:
+            notes.append("No evaluated weights were found, so these are the latest.")
+        checkpoint = checkpoint or Checkpoints(store).latest(notes.append, ["weights"])
     if checkpoint is None:
-        details = " ".join(notes).replace("; falling back", "")
+        details = " ".join(note for note in notes if "damaged" in note)
         raise InputError(
-            f"{store.location} is not a run directory with a checkpoint. {details}".strip()
+            f"{store.location} is not a run directory with a checkpoint. "
+            f"{details.replace('; falling back', '')}".strip()
         )
     for note in notes:
         say(note)

@@ -7,22 +7,25 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from distrl.config.loading import from_yaml, to_yaml
+from distrl.config.loading import to_yaml
 from distrl.config.schema import Config
 from distrl.errors import InputError
 from distrl.experience import Arrays
-from distrl.storage.checkpoints import Checkpoint, Checkpoints, folder
+from distrl.storage.checkpoints import BEST, Checkpoint, Checkpoints, folder
+from distrl.storage.migrations import RECIPES
 from distrl.storage.stores import LOCK, Store, reading
 from distrl.storage.writer import Writer
 
-FORMAT = 1
+FORMAT = 2
 CONFIG, SUMMARY, LOG = "config.yaml", "summary.json", "train.log"
 
 # What a run's weights and replay were made with, and so cannot change when it resumes.
 _FIXED = (
     *("run.agent", "run.seed", "run.init_from", "env.", "network.", "head."),
-    *("replay.n_step", "replay.shards"),
+    *("replay.n_step", "replay.shards", "data.record", "data.fraction", "data.reward_noise"),
 )
+_RECIPE = ("explore.", "replay.", "learner.", "head.", "network.")
+_NOT_RECIPE = ("head.kind", "network.kind", ".device", ".threads", ".count", ".games_per_batch")
 _LITTER = {LOCK, ".partial", ".DS_Store"}
 
 
@@ -50,14 +53,27 @@ def _check(store: Store, config: Config) -> None:
     names = set(store.names()) - _LITTER
     if names and not (summary := _read_summary(store)).get("format"):
         raise InputError(f"{store.location} holds other files than a run's; pick another --run-dir")
-    if names and summary["format"] != FORMAT:
+    if names and summary["format"] not in range(1, FORMAT + 1):
         raise InputError(f"{store.location} was written by a newer distrl; upgrade distrl")
-    if CONFIG in names:
-        check_same_run(store.location, from_yaml(store.read(CONFIG), CONFIG), config)
+    if checkpoint := Checkpoints(store).latest(lambda _: None, parts=()):
+        check_same_run(store.location, checkpoint.config, config)
+
+
+def earlier_recipe(store: Store) -> dict[str, Any]:
+    """The settings of a run that began before the presets last changed; else nothing."""
+    with reading(store):
+        checkpoint = Checkpoints(store).latest(lambda _: None, parts=())
+    if checkpoint is None or checkpoint.state["recipes"] == RECIPES:
+        return {}
+    settings = checkpoint.config.flat().items()
+    return {k: v for k, v in settings if k.startswith(_RECIPE) and not k.endswith(_NOT_RECIPE)}
 
 
 def check_same_run(location: str, saved: Config, config: Config) -> None:
     before = saved.flat()
+    if saved.offline != config.offline:
+        kind = "an offline" if saved.offline else "an online"
+        raise InputError(f"{location} holds {kind} run, so data.paths cannot change like this")
     for key, value in config.flat().items():
         if key.startswith(_FIXED) and value != before[key]:
             raise InputError(
@@ -83,11 +99,12 @@ class RunDirectory:
         self.summary = _read_summary(store)
         self._config = config
         self._say = say
-        self._checkpoints = Checkpoints(store)
+        self._checkpoints, self._best = Checkpoints(store), Checkpoints(store, BEST)
         numbers = self._checkpoints.numbers()
         self._number = max(numbers, default=0)
         self.notes: list[str] = []
         self.resumed = self._checkpoints.latest(self.notes.append)
+        self._recipes = self.resumed.state["recipes"] if self.resumed else RECIPES
         if self.resumed:
             check_same_run(store.location, self.resumed.config, config)
         elif self.summary.get("checkpoint") or any(map(self._checkpoints.is_complete, numbers)):
@@ -132,15 +149,15 @@ class RunDirectory:
         self,
         state: dict[str, Any],
         parts: dict[str, Arrays],
-        replay: list[Callable[[], dict[str, Any]]],
+        cuts: Callable[[], dict[str, Any]],
     ) -> Future[None]:
-        """Writes a checkpoint in the background, then prunes. `replay` has each log's cut."""
+        """Writes a checkpoint in the background, then prunes. `cuts` gives the logs' states."""
         self._number += 1
         number = self._number
 
         def write() -> None:
-            logs = {"replay": [cut() for cut in replay]}
-            self._checkpoints.write(Checkpoint(number, state | logs, parts))
+            whole = state | {"recipes": self._recipes} | cuts()
+            self._checkpoints.write(Checkpoint(number, whole, parts))
             kept = self._checkpoints.prune(self._config.run.keep_checkpoints)
             needed = {f["name"] for saved in kept for log in saved["replay"] for f in log["files"]}
             for name in set(self.store.names("replay")) - needed:
@@ -149,6 +166,21 @@ class RunDirectory:
         done = self.writer.submit(write)
         self.write_summary(state["summary"] | {"checkpoint": folder(number)})
         return done
+
+    def best(self) -> dict[str, Any] | None:
+        """The evaluation of the weights that are kept as the best."""
+        if not self.resumed:  # they would be from a launch that has been forgotten
+            self._best.prune(keep=0)
+        checkpoint = self._best.latest(self.notes.append)
+        return checkpoint.state["evaluation"] if checkpoint else None
+
+    def save_best(self, state: dict[str, Any], weights: Arrays) -> None:
+        def write() -> None:
+            number = max(self._best.numbers(), default=0) + 1
+            self._best.write(Checkpoint(number, state, {"weights": weights}))
+            self._best.prune(keep=1)
+
+        self.writer.submit(write)
 
 
 def _json(summary: dict[str, Any]) -> bytes:

@@ -1,15 +1,16 @@
 """TensorBoard's event files, which a resume cuts back to its checkpoint so that steps only rise."""
 
-import html
 import io
+import struct
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from distrl.storage.points import Point, to_value
 from distrl.storage.stores import Store
 from distrl.storage.writer import Writer
 
@@ -28,11 +29,11 @@ class Events:
     def is_free(self, tag: str, step: int) -> bool:
         return step > self._steps.get(tag, -1)
 
-    def write(self, step: int, values: Mapping[str, float | str]) -> None:
+    def write(self, step: int, values: Mapping[str, Point]) -> None:
         """Skips tags that already have this step."""
         fresh = {tag: value for tag, value in values.items() if self.is_free(tag, step)}
         self._steps |= dict.fromkeys(fresh, step)
-        summary = Summary(value=[_value(tag, value) for tag, value in fresh.items()])
+        summary = Summary(value=[to_value(tag, value) for tag, value in fresh.items()])
         if not self._name or self._sizes[self._name] > _FILE_BYTES:
             self._name = f"{PREFIX}{len(self._sizes):06d}.{int(time.time())}"
             self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
@@ -55,12 +56,23 @@ class Events:
                 self._store.write(name, self._store.read(name)[: sizes[name]])
 
 
-def _value(tag: str, value: float | str) -> Summary.Value:
-    if not isinstance(value, str):
-        return Summary.Value(tag=tag, simple_value=value)
-    text = f"<pre>{html.escape(value)}</pre>"  # TensorBoard would read plain text as Markdown
-    return Summary.Value(
-        tag=tag,
-        metadata={"plugin_data": {"plugin_name": "text"}},
-        tensor={"dtype": "DT_STRING", "string_val": [text.encode()]},
-    )
+def read_scalars(store: Store) -> dict[str, list[tuple[int, float]]]:
+    """Each tag's points, as (step, value). The run may be live."""
+    scalars: dict[str, list[tuple[int, float]]] = {}
+    for name in store.names():
+        for event in _events(store.read(name)) if name.startswith(PREFIX) else ():
+            for value in event.summary.value:
+                if value.HasField("simple_value"):
+                    scalars.setdefault(value.tag, []).append((event.step, value.simple_value))
+    return scalars
+
+
+def _events(data: bytes) -> Iterator[Event]:
+    """TensorBoard's reader takes no bucket, and spends most of its time on checksums in Python."""
+    at = 0
+    while at + 12 <= len(data):  # a record: its length, a checksum, an event, a checksum
+        end = at + 12 + struct.unpack_from("<Q", data, at)[0]
+        if end + 4 > len(data):
+            return
+        yield Event.FromString(data[at + 12 : end])
+        at = end + 4

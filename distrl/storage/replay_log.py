@@ -8,11 +8,10 @@ import numpy as np
 
 from distrl.experience import Segments
 from distrl.replay import files
+from distrl.replay.segments import numbered
 from distrl.storage.stores import Store
 from distrl.storage.tensors import DamagedError, read_arrays, write_arrays
 from distrl.storage.writer import Writer
-
-_FILE_BYTES = 16_000_000
 
 Numbered = tuple[np.ndarray, Segments]
 
@@ -31,12 +30,14 @@ class ReplayLog:
         self,
         store: Store,
         writer: Writer,
-        shard: int,
+        prefix: str,
         games: int,
         ring: int,
         saved: dict[str, Any] | None,
+        file_bytes: int = 16_000_000,
     ) -> None:
-        self._store, self._writer, self._shard, self._ring = store, writer, shard, ring
+        self._store, self._writer, self._prefix, self._ring = store, writer, prefix, ring
+        self._file_bytes = file_bytes
         self._files = [_File(**file) for file in saved["files"]] if saved else []
         self.files_written = saved["files_written"] if saved else 0
         self._counts = np.array(saved["counts"] if saved else [0] * games)
@@ -45,17 +46,11 @@ class ReplayLog:
 
     def append(self, segments: Segments) -> np.ndarray:
         """Returns each segment's number within its game."""
-        order = np.argsort(segments.game, kind="stable")
-        added = np.bincount(segments.game, minlength=len(self._counts))
-        numbers = np.empty(len(segments), np.int64)
-        numbers[order] = np.arange(len(order)) + (self._counts + 1 - added.cumsum() + added).repeat(
-            added
-        )
-        self._counts += added
+        numbers = numbered(segments, self._counts)
         # A copy, since what comes from Ray would pin its object store.
         self._fresh.append((numbers, Segments.concatenate([segments])))
         self._fresh_bytes += segments.frames.joined.nbytes + 2 * segments.rewards.nbytes
-        if self._fresh_bytes >= _FILE_BYTES:
+        if self._fresh_bytes >= self._file_bytes:
             self._flush()
         return numbers
 
@@ -85,7 +80,7 @@ class ReplayLog:
         }
 
     def _name(self, number: int) -> str:
-        return f"replay/{self._shard:03d}-{number:09d}.safetensors"
+        return f"{self._prefix}{number:09d}.safetensors"
 
     def _flush(self) -> None:
         if not self._fresh:

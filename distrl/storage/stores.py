@@ -22,7 +22,8 @@ class Store(Protocol):
     def names(self, folder: str = "") -> list[str]:
         """Every file under `folder`, by its path from the root, sorted."""
 
-    def read(self, name: str) -> bytes: ...
+    def read(self, name: str, most: int | None = None) -> bytes:
+        """The file, or its first `most` bytes."""
 
     def write(self, name: str, data: bytes) -> None:
         """Atomic and durable, also for what was appended before."""
@@ -41,14 +42,14 @@ def open_store(location: str | PathLike[str]) -> Store:
 
 
 @contextmanager
-def reading(store: Store) -> Iterator[None]:
+def reading(store: Store, role: str = "a run directory") -> Iterator[None]:
     """Reports a store that cannot be opened as bad input."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:  # each kind of bucket has errors of its own
-        raise InputError(f"cannot use {store.location} as a run directory: {error}") from error
+        raise InputError(f"cannot use {store.location} as {role}: {error}") from error
 
 
 def _in_use(location: str) -> InputError:
@@ -65,8 +66,9 @@ class Folder:
         found = (path for path in (self._root / folder).rglob("*") if path.is_file())
         return sorted(path.relative_to(self._root).as_posix() for path in found)
 
-    def read(self, name: str) -> bytes:
-        return (self._root / name).read_bytes()
+    def read(self, name: str, most: int | None = None) -> bytes:
+        with (path := self._root / name).open("rb") as file:
+            return file.read(most and min(most, path.stat().st_size))
 
     def write(self, name: str, data: bytes) -> None:
         path = self._root / name
@@ -135,8 +137,8 @@ class Bucket:
         found = self._files.find(f"{self._root}/{folder}")
         return sorted(path.removeprefix(f"{self._root}/") for path in found if path[-1] != "/")
 
-    def read(self, name: str) -> bytes:
-        return self._files.cat_file(f"{self._root}/{name}")
+    def read(self, name: str, most: int | None = None) -> bytes:
+        return self._files.cat_file(f"{self._root}/{name}", end=most)
 
     def write(self, name: str, data: bytes) -> None:
         self._growing[name] = data

@@ -24,14 +24,15 @@ def write_arrays(store: Store, name: str, arrays: Arrays) -> str:
     return checksum(data)
 
 
-def read_arrays(store: Store, name: str, expected: str) -> Arrays:
+def read_arrays(store: Store, name: str, expected: str, most: int | None = None) -> Arrays:
+    """A file of more than `most` bytes is not read to its end, and so fails."""
     try:
-        data = store.read(name)
+        data = store.read(name, most)
     except FileNotFoundError:
         raise DamagedError(f"{name} is missing") from None
     if checksum(data) != expected:
         raise DamagedError(f"{name} fails its checksum")
     try:
         return safetensors.numpy.load(data)
-    except safetensors.SafetensorError as error:
+    except (safetensors.SafetensorError, KeyError) as error:  # a type that NumPy lacks
         raise DamagedError(f"{name} is not a safetensors file: {error}") from None

@@ -4,7 +4,7 @@ import torch
 from scipy.stats import truncnorm
 
 import distrl
-from distrl.agent.heads import MSE, Backup
+from distrl.agent.heads import C51, MSE, Backup, OneHot, SoftmaxMSE, TwoHot
 
 
 def backup(*values):
@@ -62,3 +62,37 @@ def test_losses_worked_by_hand():
 def test_bad_settings_are_refused(bad):
     with pytest.raises(ValueError, match="HLGauss needs"):
         distrl.HLGauss(**bad)
+
+
+def test_the_other_histograms_worked_by_hand():
+    y, chances = torch.tensor([0.8, -7, 2, -1]), torch.tensor([[0.1, 0.05, 0.15, 0.5, 0.2]])
+    ends = [[1, 0, 0, 0, 0], [0, 0, 0, 0, 1], [0, 1, 0, 0, 0]]
+    assert OneHot(-2, 2, 5).target(y).tolist() == [[0, 0, 0, 1, 0], *ends]
+    np.testing.assert_allclose(TwoHot(-2, 2, 5).target(y), [[0, 0, 0.2, 0.8, 0], *ends], atol=1e-6)
+    losses = [
+        head(-2, 2, 5).loss(chances.log(), backup(0.8)).item()
+        for head in (OneHot, TwoHot, SoftmaxMSE)
+    ]
+    expected = [-np.log(0.5), -0.2 * np.log(0.15) - 0.8 * np.log(0.5), (0.65 - 0.8) ** 2]
+    assert losses == pytest.approx(expected, abs=1e-6)
+
+
+def test_c51_worked_by_hand():
+    # Reward 1.25 and discount 0.5 move -2..2 to .25, .75, 1.25, 1.75 and 2.25, which is clamped.
+    later = torch.tensor([0.1, 0.05, 0.15, 0.5, 0.2]).log().expand(2, 5)
+    moved = [0, 0, 0.075 + 0.0125, 0.025 + 0.0375 + 0.1125 + 0.125, 0.0375 + 0.375 + 0.2]
+    ended = [0, 0.5, 0.5, 0, 0]
+    logits = torch.tensor([[0.3, 0.1, 0.2, 0.15, 0.25]] * 2).log()
+    both = Backup(torch.tensor([1.25, -0.5]), torch.tensor([0.5, 0]), later, None)
+    expected = -(torch.tensor([moved, ended]) * logits).sum(1)
+    np.testing.assert_allclose(C51(-2, 2, 5).loss(logits, both), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [distrl.HLGauss, TwoHot])
+def test_squashed_bins_keep_small_and_large_means_alike(kind):
+    head, y = kind(-60, 60, 101, squash=0.5), torch.tensor([0, 0.01, -0.3, 1, 7, -25, 45])
+    np.testing.assert_allclose(head.value(head.target(y).log()), y, rtol=2e-4, atol=1e-5)
+    gaps = head.values.diff()
+    assert gaps[50] < 0.06 and gaps[-1] > 5
+    start = head.initial_outputs().softmax(0)
+    assert abs(start @ head.values) < 1e-5 and start @ head.values**2 < 1

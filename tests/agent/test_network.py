@@ -3,6 +3,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from distrl.agent import frames
 from distrl.agent.game_layers import GameLayers
 from distrl.agent.layers import Linear
 from distrl.agent.network import QNetwork
@@ -29,7 +30,7 @@ def q_values(net):
 @pytest.mark.parametrize(
     ("kind", "millions"),
     [
-        *[("mlp", 3.63), ("resnet_tiny", 0.695), ("nature", 1.684), ("impala", 2.08)],
+        *[("mlp", 3.63), ("resnet_tiny", 0.692), ("nature", 1.684), ("impala", 2.08)],
         *[("resnet18", 21.7), ("resnet34", 31.8), ("resnet50", 62.3), ("resnet101", 81.3)],
     ],
 )
@@ -46,11 +47,12 @@ def test_every_torso_gives_each_game_its_own_actions(kind, millions):
 
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
 def test_frames_are_centred_on_their_own_games_mean(precision):
-    net = network(precision=precision)
+    net = network("network.downsample=false", precision=precision)
     net.mean_frames.random_(256)
     expected = (stacks().float() - net.mean_frames[GAME, None].float()) / 32
     assert torch.equal(net.prepare(stacks(), GAME).float(), expected)
-    assert_close(network("network.center=false").prepare(stacks(), GAME), stacks() / 255)
+    plain = network("network.center=false", "network.downsample=false")
+    assert_close(plain.prepare(stacks(), GAME), stacks() / 255)
 
 
 def test_dueling_averages_over_the_games_own_actions_only():
@@ -71,7 +73,7 @@ def test_bfloat16_stays_near_float32_and_freezing_changes_nothing():
 
 def test_both_ways_of_applying_the_game_layers_match_a_row_at_a_time():
     torch.manual_seed(0)
-    layers, features = GameLayers(5, [2, 4, 3], width=7), torch.randn(6, 5)
+    layers, features = GameLayers(5, [2, 4, 3], torch.zeros(7)), torch.randn(6, 5)
     game, weights = torch.tensor([2, 2, 0, 1, 0, 0]), torch.randn(6, 4, 7)
     rows = [layers.layers[g](row).view(-1, 7) for g, row in zip(game, features, strict=True)]
     expected = torch.stack([F.pad(row, (0, 0, 0, 4 - len(row))) for row in rows])
@@ -94,3 +96,38 @@ def test_the_fast_linear_layer_is_the_plain_one():
         torch.autograd.grad(y, [x, *layer.parameters()], weights) for y in (found, expected)
     )
     assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_halving_equals_average_pooling(monkeypatch):
+    expected = (F.avg_pool2d(stacks().float(), 2) + 0.5).floor().byte()
+    assert torch.equal(frames.halved(stacks()), expected)
+    fast = network().prepare(stacks(), GAME)
+    monkeypatch.setattr(frames, "_is_plain", lambda _: True)
+    assert torch.equal(frames.halved(stacks()), expected)
+    assert torch.equal(network().prepare(stacks(), GAME), fast) and fast.shape == (4, 4, 42, 42)
+
+
+@pytest.mark.parametrize(("experts", "slots"), [(1, 121), (2, 61), (4, 31), (8, 16)])
+def test_soft_moe_equals_its_formula_a_slot_at_a_time(experts, slots):
+    net = network("network.kind=impala", f"network.experts={experts}")
+    moe, x = net.torso[-1], torch.randn(2, 32, 11, 11)
+    assert moe.slots.out_features == experts * slots and q_values(net).shape == (4, 18)
+    tokens = x[1].reshape(32, 121).T
+    logits = tokens @ moe.slots.weight.T
+    outputs = [
+        moe.experts[slot // slots](logits[:, slot].softmax(0) @ tokens)
+        for slot in range(experts * slots)
+    ]
+    expected = [logits[token].softmax(0) @ torch.stack(outputs) for token in range(121)]
+    assert_close(moe(x)[1], torch.cat(expected))
+
+
+@pytest.mark.parametrize("kind", ["nature", "impala", "resnet_tiny", "resnet18"])
+def test_width_multiplies_the_channels_at_either_frame_size(kind):
+    def channels(net):
+        assert q_values(net).shape == (4, 18)
+        return [m.out_channels for m in net.modules() if isinstance(m, torch.nn.Conv2d)]
+
+    narrow = network(f"network.kind={kind}", "network.downsample=false")
+    wide = network(f"network.kind={kind}", "network.width=2", "network.downsample=true")
+    assert channels(wide) == [2 * count for count in channels(narrow)]

@@ -45,7 +45,7 @@ class IdleLearner:
 
     def train(self, samples, progress):
         time.sleep(len(samples) / self.speed)
-        return Lesson(self.rng.random(len(samples)), {})
+        return Lesson(*self.rng.random((2, len(samples))), {})
 
     def weights(self):
         return {"weights": np.zeros(1000)}
@@ -92,6 +92,7 @@ def swarm(run_dir, actors, steps, ratio, actor_speed, learner_speed):
         "replay.shards=2",
     ]
     settings += [f"replay.warmup={WARMUP}", "learner.batch_size=512", "run.checkpoint_seconds=10"]
+    settings += ["eval.episodes=0"]
     with (
         mock.patch.object(session, "RayPool", SwarmPool),
         mock.patch.object(training, "_processes", lambda _: 7),

@@ -10,6 +10,7 @@ from distrl.envs import catalog
 from distrl.envs.mix import Mix
 from distrl.envs.tasks import describe
 from distrl.experience import LIFE_LOST, RESET, TERMINATED, TRUNCATED
+from distrl.scores import interquartile_mean
 
 
 def mix(games, each=1, seed=0, threads=1, **settings):
@@ -84,4 +85,45 @@ def test_suites_and_reference_scores():
     assert catalog.human_normalised(scores) == {"pong": 1, "boxing": 0}
     for count in range(1, 12):
         values = np.random.default_rng(count).normal(size=count)
-        assert catalog.interquartile_mean(values) == pytest.approx(trim_mean(values, 0.25))
+        assert interquartile_mean(values) == pytest.approx(trim_mean(values, 0.25))
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_frames": 400}])
+def test_the_plain_emulator_equals_the_vector_env(settings):
+    config, rng = Env(games="breakout", sticky=0, **settings), np.random.default_rng(0)
+    fast, plain = (Mix(describe(config), config, [0], 1, rng, filmed=f) for f in ([], [0]))
+    games = 0
+    while games < 2:
+        np.testing.assert_array_equal(plain.observations, fast.observations)
+        action = rng.integers(4, size=1)
+        (ours, scores), (theirs, expected) = plain.step(action), fast.step(action)
+        np.testing.assert_equal(ours[1:], theirs[1:])
+        assert scores == expected and (ours.frames == theirs.frames).all() | (ours.ends[0] & 1)
+        games += len(scores)
+    assert plain.picture(0).shape == (210, 160, 3)
+
+
+def test_a_variant_equals_gymnasiums():
+    ours, theirs = (
+        mix("Space Invaders m5 d1", 2, sticky=0),
+        wrapped("SpaceInvaders", mode=5, difficulty=1),
+    )
+    plain, rng = mix("space_invaders", sticky=0), np.random.default_rng(0)
+    theirs.reset(seed=0)
+    for action in rng.integers(6, size=100):
+        stack = theirs.step(action)[0]
+        np.testing.assert_array_equal(ours.step(np.full(2, action))[0].observations, [stack] * 2)
+        plain.step(np.array([action]))
+    assert (plain.observations[0] != stack).any()
+
+
+def test_variant_suites():
+    asteroids, invaders = (
+        describe(Env(games=f"{g}-variants")) for g in ("Asteroids", "SpaceInvaders")
+    )
+    assert (len(asteroids.games), len(invaders.games)) == (66, 32)
+    assert invaders.games[:3] == (
+        "space_invaders_m0_d0",
+        "space_invaders_m0_d1",
+        "space_invaders_m1_d0",
+    )

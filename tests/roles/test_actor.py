@@ -7,7 +7,7 @@ from distrl.config.schema import Env
 from distrl.envs.tasks import describe
 from distrl.errors import PeerLostError
 from distrl.experience import Segments, Weights
-from distrl.roles.evaluator import evaluate
+from distrl.roles.evaluator import Evaluation
 from distrl.roles.inference import InferenceClient
 from distrl.run import build
 from tests.support import fitted
@@ -82,8 +82,8 @@ def test_evaluation_does_not_favour_short_games():
         return np.stack([-falling, falling], 1) * (observations[:, :, 0] > 0)
 
     def scores(episodes):
-        played = evaluate(describe(config), config, balance_if_leaning_right, episodes, 0, seed=0)
-        return played["CartPole-v1"]
+        played = Evaluation(describe(config), config, balance_if_leaning_right, episodes, seed=0)
+        return played.finish()["CartPole-v1"]
 
     # The same seed starts the same 32 envs, and each must finish its first game.
     few, many = scores(32), scores(70)

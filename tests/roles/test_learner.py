@@ -12,6 +12,7 @@ from tests.support import fitted, random_samples
 
 SETTINGS = ["env.games=freeway,boxing,pong", "actors.envs=3", "learner.batch_size=32"]
 SETTINGS += ["learner.precision=float32", "learner.target_updates=3", "learner.lr=1e-4"]
+SETTINGS += ["learner.optimiser=adam", "head.v_min=-3", "head.v_max=3"]
 
 
 def setup(*overrides):
@@ -47,18 +48,20 @@ def textbook(learner, config, samples):
     errors = []
     for update, batch in enumerate(learner.feed.batches(samples), 1):
         adam.zero_grad()
-        for now, later, game, action, reward, discount, weight in zip(
+        for now, later, game, action, logged, reward, discount, weight in zip(
             *observations(batch, 4), *batch[2:], strict=True
         ):
             with torch.no_grad():
                 chooser = online if config.learner.double else target
                 best = head.value(outputs(chooser, later, game)).argmax()
+                best = logged if config.learner.targets == "sarsa" and logged >= 0 else best
                 y = reward + discount * head.value(outputs(target, later, game))[best]
-            taken = outputs(online, now, game)[action]
+            taken = (every := outputs(online, now, game))[action]
             if config.head.kind == "mse":
                 loss = (taken[0] - y) ** 2
             else:
                 loss = torch.nn.functional.cross_entropy(taken, head.target(y))
+            loss = loss - config.learner.cql * head.value(every).log_softmax(0)[action]
             (loss * weight / 32).backward()
             errors.append(abs(y - head.value(taken).item()))
         norm = torch.nn.utils.clip_grad_norm_(
@@ -75,6 +78,7 @@ def textbook(learner, config, samples):
     [
         ["learner.threads=1", "learner.games_per_batch=2"],
         ["learner.threads=2"],
+        ["learner.threads=1", "learner.cql=0.5", "learner.targets=sarsa"],
         ["learner.threads=2", "learner.max_grad_norm=0.1", "head.kind=mse", "learner.double=false"],
     ],
 )

@@ -132,7 +132,7 @@ def test_a_damaged_replay_file_costs_only_its_own_transitions(run_dir):
 
 
 def test_a_newer_format_is_refused(run_dir):
-    (run_dir / "summary.json").write_text(json.dumps({"format": 2}))
+    (run_dir / "summary.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(distrl.InputError, match="upgrade distrl"):
         train(run_dir)
 

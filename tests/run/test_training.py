@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import re
-import shutil
 import subprocess
 import time
 
@@ -27,16 +26,8 @@ actors/policy_lag actors/epsilon waiting/actor waiting/learner waiting/replay
 """
 
 
-@pytest.fixture(scope="module")
-def atari(tmp_path_factory):
-    run_dir = tmp_path_factory.mktemp("runs") / "my rün [1]"
-    settings = ["env.games=breakout,pong", "actors.envs=2", "env.max_frames=1000"]
-    return run_dir, distrl.train("quickstart", [*LOCAL, *settings], run_dir)
-
-
-def test_the_summary_and_tensorboard(atari):
-    run_dir, summary = atari
-    assert summary == summary_of(run_dir)
+def test_the_summary_and_tensorboard(atari_run):
+    run_dir, summary = atari_run, summary_of(atari_run)
     expected = {"status": "finished", "env_steps": 3000, "replay_size": 3000, "updates": 39}
     assert summary.items() >= (expected | {"samples": 39 * 128}).items()
     assert 50 < summary["replay_bytes_per_transition"] < 300
@@ -46,8 +37,8 @@ def test_the_summary_and_tensorboard(atari):
     assert_steps_rise(run_dir)
 
 
-def test_a_loaded_policy_takes_gymnasiums_observations(atari):
-    policy, env = distrl.load(atari[0]), wrapped("Breakout")
+def test_a_loaded_policy_takes_gymnasiums_observations(atari_run):
+    policy, env = distrl.load(atari_run), wrapped("Breakout")
     stacks = np.stack([env.reset(seed=0)[0], *(env.step(1)[0] for _ in range(4))])
     q = policy.q_values(stacks, game="Breakout")
     assert q.shape == (5, 4) and np.isfinite(q).all()
@@ -65,23 +56,23 @@ def test_a_loaded_policy_takes_gymnasiums_observations(atari):
             policy.act(obs, game=game)
 
 
-def test_eval_prints_json_and_needs_no_ray(atari):
+def test_eval_prints_json_and_needs_no_ray(atari_run):
     environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    done = support.distrl("eval", atari[0], "--episodes", 2, "--json", env=environment)
+    done = support.distrl("eval", atari_run, "--episodes", 2, "--json", env=environment)
     result = json.loads(done.stdout)
     assert result["scores"] == {game: np.mean(s) for game, s in result["episodes"].items()}
     assert [len(result["episodes"][game]) for game in ("breakout", "pong")] == [2, 2]
     assert " torch\n" in done.stderr and " ray\n" not in done.stderr
 
 
-def test_fine_tuning_matches_heads_by_name(atari, tmp_path):
+def test_fine_tuning_matches_heads_by_name(atari_run, tmp_path):
     settings = ["env.games=freeway,pong", "actors.envs=2", "run.steps=800", "learner.lr=1e-12"]
-    distrl.train("quickstart", [*LOCAL, *settings, f"run.init_from={atari[0]}"], tmp_path / "a")
+    distrl.train("quickstart", [*LOCAL, *settings, f"run.init_from={atari_run}"], tmp_path / "a")
     stacks = np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)
-    old, new = (distrl.load(path).q_values(stacks, "pong") for path in (atari[0], tmp_path / "a"))
+    old, new = (distrl.load(path).q_values(stacks, "pong") for path in (atari_run, tmp_path / "a"))
     np.testing.assert_allclose(new, old, atol=1e-5)
     with pytest.raises(distrl.InputError, match=r"network\.kind=resnet_tiny"):
-        distrl.train("dqn", [*LOCAL, f"run.init_from={atari[0]}"], tmp_path / "b")
+        distrl.train("dqn", [*LOCAL, f"run.init_from={atari_run}"], tmp_path / "b")
 
 
 def test_the_same_seed_gives_the_same_bits_whenever_checkpoints_fall(tmp_path):
@@ -186,18 +177,3 @@ def test_progress_is_live_on_a_terminal_and_plain_elsewhere(tmp_path):
         while b"Finished" not in shown and time.monotonic() < deadline:
             shown += os.read(ours, 4096)
     assert b"\x1b[2K" in shown and b"steps/s" in shown
-
-
-@pytest.mark.parametrize(
-    ("preset", "games"), [("dqn", "pong"), ("atari5", "atari5"), ("atari57", "qbert")]
-)
-def test_the_large_presets_start_and_update(preset, games, tmp_path):
-    small = [
-        "run.steps=48",
-        "replay.warmup=40",
-        "replay.capacity=1000",
-        "replay.samples_per_step=1",
-    ]
-    small += [f"env.games={games}", "actors.envs=1", "learner.batch_size=4"]
-    assert distrl.train(preset, [*LOCAL, *small], tmp_path)["updates"] == 2
-    shutil.rmtree(tmp_path / "checkpoints")  # a gigabyte, for a ResNet-50

@@ -3,4 +3,3 @@ preset: pong
 env: {games: [pong, breakout, boxing, freeway]}
 explore: {steps: 15_000}
 replay: {capacity: 500_000, stop_at_life_loss: true}
-head: {v_min: -10, v_max: 10, bins: 101}

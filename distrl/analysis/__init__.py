@@ -1,0 +1,1 @@
+"""Looking at finished runs: reports, videos and probes."""

@@ -1,0 +1,77 @@
+"""Final scores by group and game, and their aggregates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrl.analysis.runs import Run, grouped
+from distrl.envs.catalog import human_normalised
+from distrl.policy import Policy
+from distrl.run.ledger import RECENT_EPISODES
+from distrl.scores import Estimate, mean_of, over_runs
+from distrl.storage.checkpoints import read_weights
+
+
+@dataclass(frozen=True)
+class Comparison:
+    groups: dict[str, list[Run]]
+    finals: dict[str, dict[str, float]]  # by a run's location and game
+    source: str  # of the finals, in words
+
+    @property
+    def games(self) -> list[str]:
+        runs = (run for group in self.groups.values() for run in group)
+        return list(dict.fromkeys(game for run in runs for game in run.config.env.games))
+
+    def scores(self, label: str, game: str) -> list[float]:
+        finals = (self.finals[run.location] for run in self.groups[label])
+        return [scores[game] for scores in finals if game in scores]
+
+    def score(self, label: str, game: str) -> Estimate | None:
+        return mean_of(scores) if (scores := self.scores(label, game)) else None
+
+    def left_out(self) -> dict[str, str]:
+        """The games that aggregates do not count, and why. All groups count the same ones."""
+        normalised = human_normalised(dict.fromkeys(self.games, 0.0))
+        return {
+            game: "no human score" if game not in normalised else "no score in some group"
+            for game in self.games
+            if game not in normalised or not all(self.scores(label, game) for label in self.groups)
+        }
+
+    def aggregates(self) -> dict[str, dict[str, Estimate]]:
+        """By group and aggregate. Empty if no game counts."""
+        left_out = self.left_out()
+        counted = [game for game in self.games if game not in left_out]
+        return {
+            label: over_runs(
+                human_normalised({g: np.array(self.scores(label, g)) for g in counted})
+            )
+            for label in (self.groups if counted else ())
+        }
+
+
+def compare(
+    runs: Sequence[Run], episodes: int | None, trust_code: bool, say: Callable[[str], object]
+) -> Comparison:
+    """All final scores come from one source, since training and evaluation scores differ."""
+    if episodes:
+        source = f"{episodes} episodes of each game, played by each run's final weights"
+        finals = []
+        for run in runs:
+            say(f"Playing {run.location}.")
+            policy = Policy(read_weights(run.location, say), trust_code)
+            finals.append(policy.evaluate(episodes)["scores"])
+    elif all(run.evaluated for run in runs):
+        counts = sorted({run.summary["evaluation"]["episodes"] for run in runs})
+        source = f"the evaluator's {' or '.join(map(str, counts))} episodes of each game, "
+        source += "played by each run's final weights"
+        finals = [run.evaluated for run in runs]
+    else:
+        source = f"each run's last {RECENT_EPISODES} training episodes, exploration included"
+        if any(run.config.offline for run in runs):
+            source += ", or an offline run's last evaluation"
+        finals = [run.summary["scores"] for run in runs]
+    by_run = {run.location: scores for run, scores in zip(runs, finals, strict=True)}
+    return Comparison(grouped(runs), by_run, source)

@@ -1,0 +1,79 @@
+"""Draws one picture of a video: the screen, and a row for each action's predicted value."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+_HEIGHT, _SCREEN_WIDTH, _WIDTH = 420, 320, 680
+_TOP, _BOTTOM, _LEFT, _RIGHT = 34, 26, 420, 620  # the plot's margins, and its sides
+_MOST_ROWS = 24
+_BACK, _TEXT, _FAINT = (20, 22, 28), (225, 228, 235), (70, 75, 88)
+_CHOSEN, _OTHER = (255, 176, 46), (88, 140, 215)
+_VISIBLE = 0.02  # the axis widens to show every bin with this chance
+
+
+class Prediction(NamedTuple):
+    q: np.ndarray  # (A,)
+    values: np.ndarray | None = None  # (W,) of the bins, if the head has any
+    chances: np.ndarray | None = None  # (A, W)
+
+
+class Panel:
+    def __init__(self, actions: Sequence[str], is_atari: bool) -> None:
+        self._actions, self._is_atari = actions[:_MOST_ROWS], is_atari
+        self._font, self._title_font = ImageFont.load_default(12), ImageFont.load_default(15)
+        self._row = (_HEIGHT - _TOP - _BOTTOM) / len(self._actions)
+        self._low, self._high = -1.0, 1.0
+
+    def draw(
+        self, screen: np.ndarray, title: str, prediction: Prediction, action: int
+    ) -> np.ndarray:
+        canvas, size = Image.new("RGB", (_WIDTH, _HEIGHT), _BACK), (_SCREEN_WIDTH, _HEIGHT)
+        method = Image.Resampling.NEAREST if self._is_atari else Image.Resampling.BILINEAR
+        canvas.paste(ImageOps.pad(Image.fromarray(screen), size, method, _BACK))
+        pen = ImageDraw.Draw(canvas)
+        pen.text((_SCREEN_WIDTH + 12, 8), title, _TEXT, self._title_font)
+        self._widen(prediction)
+        for value in (self._low, 0, self._high):
+            pen.line([(x := self._x(value), _TOP), (x, _HEIGHT - _BOTTOM)], _FAINT)
+            pen.text((x, _HEIGHT - 12), f"{value:g}", _TEXT, self._font, "mm")
+        pen.text((_SCREEN_WIDTH + 12, _HEIGHT - 12), "return", _TEXT, self._font, "lm")
+        pen.text((_WIDTH - 8, _HEIGHT - 12), "Q", _TEXT, self._font, "rm")
+        for index in range(len(self._actions)):
+            self._draw_row(pen, index, prediction, _CHOSEN if index == action else _OTHER)
+        return np.asarray(canvas)
+
+    def _draw_row(
+        self, pen: ImageDraw.ImageDraw, index: int, prediction: Prediction, ink: tuple[int, ...]
+    ) -> None:
+        q, values, chances = prediction
+        floor, tall = _TOP + (index + 1) * self._row - 2, self._row - 5
+        middle, mean = floor - tall / 2, self._x(q[index])
+        pen.text((_SCREEN_WIDTH + 12, middle), self._actions[index], ink, self._font, "lm")
+        pen.text((_WIDTH - 8, middle), f"{q[index]:+.2f}", ink, self._font, "rm")
+        pen.line([(_LEFT, floor), (_RIGHT, floor)], _FAINT)
+        if values is None or chances is None:
+            left, right = sorted((self._x(0), mean))
+            pen.rectangle((left, floor - tall, right, floor), ink)
+            return
+        edges = self._x(np.interp(np.arange(len(values) + 1) - 0.5, range(len(values)), values))
+        heights = tall * chances[index] / chances.max()
+        for left, right, height in zip(edges[:-1], edges[1:], heights, strict=True):
+            if right > left and height >= 0.5:
+                pen.rectangle((left, floor - height, max(left, right - 1), floor), ink)
+        pen.line([(mean, floor - tall), (mean, floor)], _TEXT)
+
+    def _widen(self, prediction: Prediction) -> None:
+        """By doubling and never back, so that the axis holds still."""
+        q, values, chances = prediction
+        shown = q if values is None or chances is None else [*q, *values[chances.max(0) > _VISIBLE]]
+        while min(shown) < self._low:
+            self._low *= 2
+        while max(shown) > self._high:
+            self._high *= 2
+
+    def _x(self, value: ArrayLike) -> Any:
+        return np.interp(np.asarray(value, float), [self._low, self._high], [_LEFT, _RIGHT])

@@ -1,0 +1,79 @@
+"""`distrl watch`: the agent playing, with what it predicts for each action beside the screen."""
+
+from collections.abc import Iterator
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from gymnasium.error import DependencyNotInstalled
+
+from distrl.agent.exploration import explore
+from distrl.analysis.panel import Panel, Prediction
+from distrl.envs import catalog, emulator
+from distrl.envs.film import STEPS_PER_SECOND, to_gif, to_mp4
+from distrl.envs.mix import Mix
+from distrl.errors import InputError
+from distrl.policy import Policy
+from distrl.roles.evaluator import epsilon_for
+from distrl.storage.outputs import write_file
+
+# By suffix: the encoder, and its longest clip in seconds. A GIF is put together in memory.
+_FORMATS = {".gif": (to_gif, 300), ".mp4": (to_mp4, 3600)}
+
+
+def record(
+    policy: Policy, game: str | None, out: str | PathLike[str], seconds: float, seed: int
+) -> str:
+    """Films one game, or its first `seconds`. Returns what happened, in words."""
+    if (suffix := Path(out).suffix.lower()) not in _FORMATS:
+        raise InputError(f"--out must end in .gif or .mp4, and {out} does not")
+    encode, longest = _FORMATS[suffix]
+    if not 0 < seconds <= longest:
+        raise InputError(f"--seconds must be above 0, and at most {longest} for a {suffix}")
+    policy.check_envs()
+    play = _Play(policy, policy.index(game), seed)
+    try:
+        data = encode(islice(play.pictures(), max(1, round(seconds * STEPS_PER_SECOND))))
+    except DependencyNotInstalled as error:
+        raise InputError(f"Gymnasium cannot draw {play.game}: {error}") from None
+    write_file(out, data)
+    return f"Wrote {out}: {play.steps:,} steps of {play.game}, to a score of {play.score:g}."
+
+
+class _Play:
+    def __init__(self, policy: Policy, index: int, seed: int) -> None:
+        self._policy, self._index, self._rng = policy, index, np.random.default_rng(seed)
+        self.game, self.steps, self.score = policy.games[index], 0, 0.0
+
+    def pictures(self) -> Iterator[np.ndarray]:
+        tasks, rng, over = self._policy.tasks, self._rng, False
+        envs = Mix(tasks, self._policy.config.env, [self._index], 1, rng, filmed=[0])
+        panel = Panel(self._action_names(), is_atari=tasks.kind == "atari")
+        while not over:
+            if (screen := envs.picture(0)).ndim != 3:
+                raise InputError(f"{self.game} does not render as rgb_array")
+            prediction = self._predict(envs.observations)
+            greedy, choices = prediction.q.argmax(0, keepdims=True), np.array([len(prediction.q)])
+            action = explore(greedy, epsilon_for(tasks), choices, rng)
+            picture = panel.draw(
+                screen, f"{self.game}   score {self.score:g}", prediction, action[0]
+            )
+            step, episodes = envs.step(action)
+            self.steps, self.score, over = (
+                self.steps + 1,
+                self.score + step.rewards[0],
+                bool(episodes),
+            )
+            yield picture
+
+    def _predict(self, observations: np.ndarray) -> Prediction:
+        if (network := self._policy.network) is None:
+            return Prediction(self._policy.q_values(observations[0, 0], self.game))
+        return Prediction(*network.histograms(observations[0], self._index))
+
+    def _action_names(self) -> list[str]:
+        if self._policy.tasks.kind != "atari":
+            return [f"action {a}" for a in range(self._policy.tasks.actions[self._index])]
+        ale = emulator.load(catalog.rom_of(self.game))
+        return [action.name.lower() for action in ale.getMinimalActionSet()]

@@ -1,0 +1,28 @@
+"""The command line. Commands import what they use, so that --help and bad input answer at once."""
+
+import sys
+
+import typer
+
+from distrl.cli import datasets, probes, results, training
+from distrl.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Distributed multi-game Q-learning with HL-Gauss heads, on Ray.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+app.add_typer(training.app)
+app.add_typer(results.app)
+app.add_typer(datasets.app, name="dataset", no_args_is_help=True)
+app.add_typer(probes.app, name="probe", no_args_is_help=True)
+
+
+def main() -> None:
+    try:
+        app(prog_name="distrl")
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,67 @@
+"""Results as text."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from distrl.analysis.comparison import Comparison
+
+
+def say(text: str) -> None:
+    """Remarks go to standard error, which leaves the output to results."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def print_table(*rows: Sequence[str]) -> None:
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *cells in rows:
+        print("  ".join([name.ljust(first), *map(str.rjust, cells, others)]))
+
+
+def number(value: float | None, style: str = ",.2f") -> str:
+    return "-" if value is None else format(value, style)
+
+
+def print_evaluation(result: dict[str, Any]) -> None:
+    from distrl.scores import LABELS, Estimate
+
+    def row(game: str, scores: list[float]) -> list[str]:
+        mean = Estimate(result["scores"][game], result["intervals"][game]).text()
+        normalised = number(result["human_normalised"].get(game), ".3f")
+        return [game, mean, number(min(scores)), number(max(scores)), normalised]
+
+    header = ["game", "mean [95% interval]", "min", "max", "human-normalised"]
+    print_table(header, *(row(*item) for item in result["episodes"].items()))
+    if counted := len(result["human_normalised"]):
+        print(f"\nHuman-normalised, over {counted} of {len(result['scores'])} games:")
+        estimates = {name: Estimate(result[name], result["intervals"][name]) for name in LABELS}
+        print_table(*([LABELS[name], each.text(".3f")] for name, each in estimates.items()))
+    protocol = result["protocol"]
+    sticky = f", sticky actions {protocol['sticky']:g}" * bool(protocol["epsilon"])
+    print(
+        f"\nThe {protocol['weights']} weights, after {result['env_steps']:,} steps and "
+        f"{result['updates']:,} updates; {protocol['episodes']} episodes of each game, "
+        f"epsilon {protocol['epsilon']:g}{sticky}, seed {protocol['seed']}."
+    )
+
+
+def print_comparison(comparison: "Comparison", page: str) -> None:
+    from distrl.scores import LABELS
+
+    games, aggregates = comparison.games[:4], comparison.aggregates()
+    names = ["iqm"] if aggregates else []
+
+    def row(label: str) -> list[str]:
+        scores = [comparison.score(label, game) for game in games]
+        scores += [aggregates[label][name] for name in names]
+        return [
+            label,
+            str(len(comparison.groups[label])),
+            *(s.text() if s else "-" for s in scores),
+        ]
+
+    print_table(
+        ["settings", "runs", *games, *map(LABELS.__getitem__, names)], *map(row, comparison.groups)
+    )
+    print(f"Scores are from {comparison.source}. The report is {page}.")

@@ -1,0 +1,5 @@
+# CQL on recorded Atari play, with the CPU recipe. Needs data.paths.
+run: {steps: 5_000}
+data: {paths: "???"}
+replay: {capacity: 1_000_000, n_step: 3, gamma: 0.98, priority_exponent: 0}
+learner: {cql: 0.5, optimiser: muon, lr: 2e-3, adam_eps: 1e-5, final_lr_scale: 0.02, target_updates: 50}

@@ -1,0 +1,13 @@
+# Farebrother et al. 2024, offline: one ResNet on 40 games' datasets. Needs data.paths.
+# The batch, n-step, CQL weight, range and lr are our unconfirmed reading of Kumar et al. 2022.
+preset: paper-cql
+run: {steps: 5_000_000, checkpoint_seconds: 600}
+data: {fraction: 1}
+replay: {capacity: 20_000_000, n_step: 3}
+learner: {batch_size: 512, cql: 0.05, lr: 2e-4, precision: auto}
+head: {v_min: -20, v_max: 20}
+network: {kind: resnet34}
+eval: {steps: 250_000}
+sweep:
+  head.kind: [hl_gauss, c51, mse]
+  network.kind: [resnet34, resnet50, resnet101]

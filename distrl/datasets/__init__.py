@@ -1,0 +1,1 @@
+"""Recorded experience: its format, and how it is written, streamed and imported."""

@@ -1,0 +1,36 @@
+"""Pictures of play, as a GIF or an MP4 that runs at the game's own speed."""
+
+import io
+from collections.abc import Iterable
+from itertools import chain
+
+import numpy as np
+from PIL import Image
+
+STEPS_PER_SECOND = 15  # 60 frames, 4 to a step
+
+
+def to_gif(pictures: Iterable[np.ndarray]) -> bytes:
+    frames = (Image.fromarray(p).quantize(method=Image.Quantize.FASTOCTREE) for p in pictures)
+    file = io.BytesIO()
+    # GIF counts in hundredths of a second.
+    milliseconds = round(1000 / STEPS_PER_SECOND, -1)
+    next(frames).save(
+        file, "GIF", save_all=True, append_images=frames, duration=milliseconds, loop=0
+    )
+    return file.getvalue()
+
+
+def to_mp4(pictures: Iterable[np.ndarray]) -> bytes:
+    """Their sides must be even."""
+    import av  # large, and the evaluator has no use for it
+
+    first = next(rest := iter(pictures))
+    file = io.BytesIO()
+    with av.open(file, "w", format="mp4") as movie:
+        stream = movie.add_stream("libx264", STEPS_PER_SECOND, {"preset": "veryfast"})
+        stream.height, stream.width = first.shape[:2]
+        for picture in chain([first], rest):
+            movie.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+        movie.mux(stream.encode())
+    return file.getvalue()

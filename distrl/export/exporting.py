@@ -1,0 +1,22 @@
+"""`distrl export`."""
+
+from pathlib import Path
+
+from distrl.errors import InputError
+from distrl.export.program import to_program
+from distrl.policy import Policy
+from distrl.storage.outputs import write_file
+
+
+def export(policy: Policy, game: str | None, to: str, out: Path) -> None:
+    """`to` is torch, for a file, or rllib, for a folder."""
+    index, out = policy.index(game), out.expanduser()
+    if to == "torch":
+        return write_file(out, to_program(policy, index))
+    if out.is_file() or (any(out.glob("*")) and not (out / "class_and_ctor_args.pkl").exists()):
+        raise InputError(f"{out} holds other files than an RLlib module's; pick another --out")
+    try:
+        from distrl.export.rllib import save_module  # RLlib takes seconds to load
+    except ImportError as error:
+        raise InputError(f"{error}; RLlib needs the extra: pip install '.[rllib]'") from None
+    return save_module(to_program(policy, index), policy.tasks, index, out)

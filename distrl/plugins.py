@@ -1,0 +1,60 @@
+"""Users' own torsos, heads and envs, named by import path as `package.module:Name`."""
+
+import pkgutil
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from distrl.errors import InputError, nearest
+
+# What the driver found, in the processes of its roles. They may not have the user's files.
+carried: dict[str, Any] = {}
+
+
+def is_path(name: str) -> bool:
+    return ":" in name
+
+
+def load(path: str) -> Any:
+    """The object, or for `module:`, the module. The working directory is searched last."""
+    if path in carried:
+        return carried[path]
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        return pkgutil.resolve_name(path)
+    except Exception as error:  # importing runs the user's code, which may raise anything
+        raise InputError(f"cannot import {path}: {type(error).__name__}: {error}") from error
+
+
+def call(key: str, name: str, built_in: Mapping[str, Callable[..., Any]], *args: Any) -> Any:
+    """Calls the factory that the setting `key` names: one of ours, or the user's."""
+    if name in built_in:
+        return built_in[name](*args)
+    if not is_path(name):
+        raise InputError(
+            f"{key}={name} is not one of {', '.join(built_in)}, nor an import path; "
+            f"did you mean {nearest(name, built_in)!r}?"
+        )
+    factory = load(name)
+    try:
+        return factory(*args)
+    except Exception as error:
+        raise InputError(f"{key}={name} failed: {type(error).__name__}: {error}") from error
+
+
+def users_modules(paths: Iterable[str]) -> list[ModuleType]:
+    """The loaded top-level modules that lie beside those of `paths`, unless they are installed."""
+    tops = {name: module for name, module in sys.modules.copy().items() if "." not in name}
+    homes = {_home(tops.get(path.partition(":")[0].partition(".")[0])) for path in paths}
+    homes = {home for home in homes if home and not home.name.endswith("-packages")}
+    return [m for name, m in tops.items() if name != __package__ and _home(m) in homes]
+
+
+def _home(module: ModuleType | None) -> Path | None:
+    """The folder that a top-level module or package was found in."""
+    spec = getattr(module, "__spec__", None)
+    places = spec and (spec.submodule_search_locations or [spec.origin] * spec.has_location)
+    return Path(next(iter(places))).resolve().parent if places else None

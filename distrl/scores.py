@@ -1,0 +1,79 @@
+"""Aggregates of human-normalised scores, and their intervals (Agarwal et al. 2021)."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_RESAMPLES = 5000
+Aggregate = Callable[[Sequence[np.ndarray]], np.ndarray]  # each game's (..., runs) to (...)
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: tuple[float, float] | None  # 95%; None if there was nothing to resample
+
+    def text(self, style: str = ",.2f") -> str:
+        if self.interval is None:
+            return f"{self.value:{style}}"
+        return f"{self.value:{style}} [{self.interval[0]:{style}}, {self.interval[1]:{style}}]"
+
+
+def interquartile_mean(values: ArrayLike) -> np.ndarray:
+    """The mean of the middle half of the last axis, cut as in rliable."""
+    ordered = np.sort(values)
+    count = ordered.shape[-1]
+    return ordered[..., count // 4 : count - count // 4].mean(axis=-1)
+
+
+def _pooled(games: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(games, axis=-1)
+
+
+AGGREGATES: dict[str, Aggregate] = {
+    "iqm": lambda games: interquartile_mean(_pooled(games)),
+    "median": lambda games: np.median([runs.mean(axis=-1) for runs in games], axis=0),
+    "optimality_gap": lambda games: np.maximum(1 - _pooled(games), 0).mean(axis=-1),
+}
+LABELS = {"iqm": "IQM", "median": "Median", "optimality_gap": "Optimality gap"}
+
+
+def mean_of(values: Sequence[float]) -> Estimate:
+    (means,) = _resampled_means([values])
+    return _estimate(np.mean(values), means, len(values))
+
+
+def over_runs(scores: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
+    """From each game's runs, which are resampled within the game: the stratified bootstrap."""
+    rng, games = np.random.default_rng(0), list(scores.values())
+    resampled = [rng.choice(runs, (_RESAMPLES, len(runs))) for runs in games]
+    return _aggregated(games, resampled, min(map(len, games)))
+
+
+def over_episodes(scores: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
+    """For one run, whose score in a game is its episodes' mean. Episodes are resampled."""
+    games = list(scores.values())
+    means = [episodes.mean(keepdims=True) for episodes in games]
+    resampled = [each[:, None] for each in _resampled_means(games)]
+    return _aggregated(means, resampled, min(map(len, games)))
+
+
+def _aggregated(
+    games: Sequence[np.ndarray], resampled: Sequence[np.ndarray], count: int
+) -> dict[str, Estimate]:
+    return {name: _estimate(f(games), f(resampled), count) for name, f in AGGREGATES.items()}
+
+
+def _resampled_means(groups: Sequence[ArrayLike]) -> list[np.ndarray]:
+    rng = np.random.default_rng(0)
+    # A column at a time, so that memory does not grow with the episodes.
+    return [
+        np.asarray(sum(rng.choice(values, _RESAMPLES) for _ in values)) / len(values)
+        for values in map(np.asarray, groups)
+    ]
+
+
+def _estimate(value: ArrayLike, resampled: np.ndarray, count: int) -> Estimate:
+    low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
+    return Estimate(float(np.asarray(value)), (low, high) if count > 1 else None)

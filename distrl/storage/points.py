@@ -1,0 +1,63 @@
+"""What TensorBoard can show, as its protocol buffers."""
+
+import html
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar import layout_pb2
+from tensorboard.plugins.custom_scalar import metadata as custom_scalar
+from tensorboard.plugins.hparams import summary_v2 as hparams
+
+# A scalar, a text, numbers for a histogram, a GIF, or one of the values made below.
+Point: TypeAlias = float | str | np.ndarray | bytes | Summary.Value
+
+
+def to_value(tag: str, point: Point) -> Summary.Value:
+    if isinstance(point, Summary.Value):
+        return point
+    if isinstance(point, str):  # TensorBoard would read plain text as Markdown
+        return _string(tag, "text", f"<pre>{html.escape(point)}</pre>".encode())
+    if isinstance(point, bytes):
+        return Summary.Value(tag=tag, image={"encoded_image_string": point})
+    if isinstance(point, np.ndarray):
+        counts, edges = np.histogram(point.astype(float), bins=30)
+        histogram = {"min": edges[0], "max": edges[-1], "num": point.size, "sum": point.sum()}
+        return Summary.Value(
+            tag=tag, histo=histogram | {"bucket": counts, "bucket_limit": edges[1:]}
+        )
+    return Summary.Value(tag=tag, simple_value=point)
+
+
+def layout(sections: Mapping[str, Mapping[str, Sequence[str]]]) -> dict[str, Point]:
+    """For the Custom Scalars tab: by section and chart, patterns for the tags that share it."""
+    categories = [
+        {
+            "title": title,
+            "chart": [{"title": t, "multiline": {"tag": p}} for t, p in charts.items()],
+        }
+        for title, charts in sections.items()
+    ]
+    tag, data = custom_scalar.CONFIG_SUMMARY_TAG, layout_pb2.Layout(category=categories)
+    return {tag: _string(tag, custom_scalar.PLUGIN_NAME, data.SerializeToString())}
+
+
+def hyperparameters(settings: Mapping[str, Any], metrics: Sequence[str]) -> dict[str, Point]:
+    """For the HParams tab, which then has a column for each of the tags in `metrics`."""
+    plain = {
+        k: v if isinstance(v, int | float | str) else json.dumps(v) for k, v in settings.items()
+    }
+    columns = hparams.hparams_config_pb(
+        [hparams.HParam(key) for key in plain], [hparams.Metric(tag) for tag in metrics]
+    )
+    return {value.tag: value for value in (*columns.value, *hparams.hparams_pb(plain).value)}
+
+
+def _string(tag: str, plugin: str, data: bytes) -> Summary.Value:
+    return Summary.Value(
+        tag=tag,
+        metadata={"plugin_data": {"plugin_name": plugin}},
+        tensor={"dtype": "DT_STRING", "string_val": [data]},
+    )

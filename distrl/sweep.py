@@ -1,0 +1,100 @@
+"""`distrl sweep`: runs over settings and seeds, side by side, and then their report."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from distrl.analysis.comparison import Comparison
+from distrl.analysis.report import write_report
+from distrl.config.grid import grid
+from distrl.config.loading import to_yaml
+from distrl.config.schema import Config
+from distrl.errors import InputError, RunError
+from distrl.run.build import with_users_code
+from distrl.run.machine import this_machine
+from distrl.run.signals import StopRequest
+from distrl.storage.stores import open_store
+from distrl.training import inside_ray, is_finished, plan, train_until
+
+
+class Share(NamedTuple):
+    """What each run gets."""
+
+    cpus: int | None  # None: 1, or 8 with a GPU
+    gpus: int | None  # None: 1 if there are any
+
+
+def sweep(
+    source: str | PathLike[str],
+    overrides: Sequence[str],
+    over: Sequence[str],
+    seeds: int | None,
+    out: str,
+    address: str | None,
+    share: Share,
+    say: Callable[[str], object],
+) -> Comparison:
+    """Checks every run before any starts. The same call again finishes those that are left."""
+    root = open_store(out).location.rstrip("/")
+    cells = {f"{root}/{name}": cell for name, cell in grid(source, over, seeds, overrides).items()}
+    plans = {folder: plan(source, cell, folder) for folder, cell in cells.items()}
+    left = {folder: each.config for folder, each in plans.items() if not is_finished(each)}
+    say(f"{len(plans)} runs, of which {len(plans) - len(left)} are finished already.")
+    failures = _run_all(left, address, share, say) if left else {}
+    if done := [folder for folder in plans if folder not in failures]:
+        comparison = write_report(done, f"{root}/report", say)
+    if failures:
+        lines = "".join(f"\n  {folder}: {cause}" for folder, cause in failures.items())
+        raise RunError(f"{len(failures)} of {len(plans)} runs did not finish:{lines}")
+    return comparison
+
+
+def _run_all(
+    configs: dict[str, Config], address: str | None, share: Share, say: Callable[[str], object]
+) -> dict[str, str]:
+    from distrl.distributed import session, trials
+
+    with ExitStack() as stack:
+        if address or inside_ray():
+            pool, home = stack.enter_context(session.joined(address or "auto")), None
+        else:  # a private Ray has a home of its own, and buckets need the user's credentials
+            machine, home = this_machine(), str(Path.home())
+            pool = stack.enter_context(session.private(machine, machine.cores))
+        node = pool.machine()
+        gpus = min(1, node.gpus) if share.gpus is None else share.gpus
+        cpus = share.cpus or (min(8, max(1, node.cores * gpus // max(1, node.gpus))) if gpus else 1)
+        if (cpus > node.cores or gpus > node.gpus) and not address:
+            raise InputError(f"this machine has {node.cores} CPUs and {node.gpus} GPUs")
+        paths = {path for config in configs.values() for path in config.import_paths}
+        stack.enter_context(session.sending_code(paths, pool))
+        jobs = {}
+        for folder, config in configs.items():
+            job = partial(_train, _portable(config, cpus, gpus), _absolute(folder), home)
+            jobs[folder] = with_users_code(config, job)
+        return trials.run_trials(jobs, cpus, gpus, say)
+
+
+def _portable(config: Config, cpus: int, gpus: int) -> str:
+    """For a worker, whose working directory is another. On one core, roles take turns anyway."""
+    driver = "local" if cpus == 1 and not gpus and config.learner.count == 1 else config.run.driver
+    paths = tuple(map(_absolute, config.data.paths))
+    run = {"driver": driver, "init_from": config.run.init_from and _absolute(config.run.init_from)}
+    return to_yaml(config.with_values(run=run, data={"paths": paths}))
+
+
+def _absolute(location: str) -> str:
+    return location if "://" in location else str(Path(location).expanduser().absolute())
+
+
+def _train(settings: str, run_dir: str, home: str | None) -> None:
+    from distrl.distributed.trials import allotted
+
+    os.environ.update({"HOME": home} if home else {})
+    with TemporaryDirectory() as folder:
+        (file := Path(folder, "run.yaml")).write_text(settings, encoding="utf-8")
+        train_until(StopRequest(), file, [], run_dir, None, allotted())

@@ -1,0 +1,94 @@
+import csv
+import re
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import distrl
+from distrl.analysis.report import write_report
+from distrl.analysis.runs import Run, grouped
+from distrl.config.loading import load_config
+from tests import support
+from tests.support import scalars_of, summary_of
+
+
+class Page(HTMLParser):
+    def __init__(self, folder):
+        super().__init__()
+        self.tags, self.text, self.sources = set(), "", []
+        self.feed((folder / "index.html").read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data + "\n"
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+
+
+def test_the_page_and_its_files(atari_run, lake_run, tmp_path):
+    done = support.distrl("report", atari_run, lake_run, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    page = Page(tmp_path)
+    assert all(source.startswith("data:") for source in page.sources)
+    assert "with no human score: FrozenLake-v1" in page.text and "last 20 training" in page.text
+    for name in ("curves_by_frames", "curves_by_time", "values_1"):
+        assert Image.open(tmp_path / f"{name}.png").width > 500
+    summary = summary_of(atari_run)
+    scores = {row["game"]: float(row["score"]) for row in rows(tmp_path / "scores.csv")}
+    assert scores == summary["scores"] | summary_of(lake_run)["scores"]
+    curve = [row for row in rows(tmp_path / "curves.csv") if row["game"] == "pong"]
+    assert [(int(r["step"]), float(r["score"])) for r in curve] == scalars_of(atari_run)[
+        "score/pong"
+    ]
+    seconds = [float(row["seconds"]) for row in curve]
+    assert (np.diff(seconds) > 0).all() and 0.4 < seconds[-1] / summary["seconds"] <= 1.001
+
+
+def test_names_stay_text_and_evaluations_are_preferred(atari_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["=1+1", "<img src=x onerror=alert(1)> $\\frac$"]
+    for name in names:
+        shutil.copytree(atari_run, name)
+    comparison = write_report(names, "out", print)
+    assert names[1] in (page := Page(tmp_path / "out")).text and "x" not in page.sources
+    assert {row["run"] for row in rows(tmp_path / "out/scores.csv")} == {"'=1+1", names[1]}
+    played = summary_of(atari_run)["evaluation"]["scores"]
+    assert comparison.finals["=1+1"] == played
+    iqm = ((played["pong"] + 20.7) / 35.3 + (played["breakout"] - 1.7) / 28.8) / 2
+    assert float(rows(tmp_path / "out/aggregates.csv")[0]["value"]) == pytest.approx(iqm)
+
+
+@pytest.mark.parametrize(
+    ("runs", "expected"),
+    [
+        (["run.seed=1", "run.seed=2 actors.count=3"], {"None, hl_gauss": 2}),
+        (
+            ["head.kind=mse", "head.kind=c51", "head.kind=mse env.games=qbert"],
+            {"head.kind=mse": 2, "head.kind=c51": 1},
+        ),
+        (
+            ["env.games=pong,qbert", "env.games=pong"],
+            {"env.games=pong+qbert": 1, "env.games=pong": 1},
+        ),
+    ],
+)
+def test_runs_group_by_what_differs_and_separate_games_pool(runs, expected):
+    groups = grouped([Run("", load_config("pong", each.split()), {}, {}) for each in runs])
+    assert {label: len(group) for label, group in groups.items()} == expected
+
+
+def test_bad_input(lake_run, tmp_path):
+    with pytest.raises(distrl.InputError, match="not a run directory"):
+        write_report([tmp_path / "nowhere"], tmp_path / "out", print)
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(distrl.InputError, match=re.escape(f"cannot write {tmp_path}/file")):
+        write_report([lake_run], tmp_path / "file", print)

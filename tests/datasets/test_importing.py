@@ -1,0 +1,165 @@
+import gzip
+import json
+
+import cv2
+import gymnasium
+import minari
+import numpy as np
+import pytest
+from minari.data_collector import EpisodeBuffer
+
+import distrl
+from distrl.config.schema import Replay
+from distrl.datasets.dataset import Dataset
+from distrl.datasets.importing import import_dataset
+from distrl.replay import codec
+from distrl.replay.table import Table
+from tests import support
+
+
+def transitions(location):
+    """Every distinct one-step sample that a replay gives, in order."""
+    dataset = Dataset(location)
+    tasks = dataset.manifest.tasks
+    table = Table(tasks, Replay(n_step=1, gamma=1, clip_rewards=False), seed=0)
+    segments = dataset.read(*dataset.manifest.shards)
+    table.insert(np.arange(len(segments)) + 1, segments)
+    samples = table.sample(np.zeros(200 * len(segments), int))
+    samples = samples[np.unique(samples.key, return_index=True)[1]]
+    codec.decode_windows(
+        samples, tasks.history, frames := tasks.frames(len(samples), tasks.history + 1)
+    )
+    return samples, frames
+
+
+def save(path, array):
+    with gzip.open(path, "wb") as file:
+        np.save(file, array)
+
+
+def dopamine_log(folder, shard, rows, added):
+    """`rows` are (shade of the frame, action, reward, terminal)."""
+    shade, action, reward, terminal = np.array(rows).T
+    columns = {
+        "observation": np.broadcast_to(shade[:, None, None], (len(rows), 84, 84)).astype("uint8"),
+        "action": action.astype("int32"),
+        "reward": reward.astype("float32"),
+        "terminal": terminal.astype("uint8"),
+    }
+    for name, column in columns.items():
+        save(folder / f"$store$_{name}_ckpt.{shard}.gz", column)
+    save(folder / f"add_count_ckpt.{shard}.gz", np.array(added))
+    (folder / f"episode_end_indices_ckpt.{shard}.gz").write_bytes(b"a pickle, never opened")
+
+
+@pytest.fixture
+def logs(tmp_path):
+    blank = [(0, 0, 0, 0)] * 3
+    ended = [(1, 1, 0, 0), (2, 2, 1, 0), (3, 3, 1, 1)]
+    timed_out = [(11, 1, 0, 0), (12, 0, 0, 0), (13, 2, 0, 0)]
+    dopamine_log(tmp_path, 0, [*blank, *ended, *blank, *timed_out, *blank, (21, 1, 0, 0)], 16)
+    going_on = [(22, 1, 0, 0), (23, 1, 0, 0), (24, 1, 0, 0), (25, 5, -1, 0), (26, 4, 0, 1)]
+    dopamine_log(tmp_path, 1, [*going_on, *[(99, 17, 9, 0)] * 11], 16 + 5)
+    return tmp_path
+
+
+def test_dqn_replay_logs(logs):
+    done = support.distrl("dataset", "import", logs, "--out", logs / "out", "--game", "Pong")
+    assert done.stdout.splitlines()[1].split() == ["pong", "7", "1", "2.00", "2.00"]
+    samples, frames = transitions(logs / "out")
+    shades = frames[:, :, 0, 0].tolist()
+    assert [stack[:4] for stack in shades] == [
+        *([0, 0, 0, 1], [0, 0, 1, 2], [0, 1, 2, 3], [0, 0, 0, 11], [0, 0, 11, 12]),
+        *([22, 23, 24, 25], [23, 24, 25, 26]),
+    ]
+    assert samples.discount.tolist() == [1, 1, 0, 1, 1, 1, 0]
+    assert [stack[4] for stack, on in zip(shades, samples.discount, strict=True) if on] == [
+        2,
+        3,
+        12,
+        13,
+        26,
+    ]
+    assert samples.action.tolist() == [1, 2, 3, 1, 0, 5, 4]
+    assert samples.next_action.tolist() == [2, 3, -1, 0, -1, 4, -1]
+    assert samples.reward.tolist() == [0, 1, 1, 0, 0, -1, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("observation", lambda p: p.write_bytes(p.read_bytes()[:-30]), "ended before"),
+        ("observation", lambda p: save(p, np.zeros((16, 64, 64), "uint8")), "not uint8"),
+        ("reward", lambda p: save(p, np.zeros(15, "float32")), "does not match"),
+        ("reward", lambda p: save(p, np.array([{}] * 16)), "pickled"),
+        ("action", lambda p: save(p, np.full(16, 6)), "actions that pong lacks"),
+        ("terminal", lambda p: p.unlink(), "No such file"),
+    ],
+)
+def test_a_bad_log_is_refused_by_name_and_leaves_nothing(logs, name, spoil, message):
+    spoil(logs / f"$store$_{name}_ckpt.1.gz")
+    with pytest.raises(distrl.InputError, match=rf"{name}_ckpt\.1\.gz.*{message}"):
+        import_dataset(logs, logs / "out", "pong", 3)
+    assert [path.name for path in logs.glob("out/*")] == [".lock"]
+
+
+def test_an_import_overwrites_nothing(logs):
+    with pytest.raises(distrl.InputError, match="is not empty"):
+        import_dataset(logs, logs, "pong", 3)
+
+
+def minari_dataset(folder, env, monkeypatch):
+    """Three episodes of random play, written by Minari."""
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(folder))
+    env.action_space.seed(0)
+    episodes = []
+    for seed in range(3):
+        observations, steps = [env.reset(seed=seed)[0]], []
+        while not (steps and any(steps[-1][2:])):
+            observation, *outcome, _ = env.step(action := env.action_space.sample())
+            observations.append(observation)
+            steps.append((action, *outcome))
+        columns = map(np.array, zip(*steps, strict=True))
+        episodes.append(EpisodeBuffer(None, seed, None, np.array(observations), *columns))
+    with pytest.warns(UserWarning):  # of the author and other details that we leave out
+        dataset = minari.create_dataset_from_buffers("test/random-v0", episodes, env)
+    return folder / "test/random-v0", list(dataset.iterate_episodes())
+
+
+@pytest.mark.parametrize("game", ["CartPole-v1", "FrozenLake-v1", "ALE/Breakout-v5"])
+def test_a_dataset_that_minari_wrote(game, tmp_path, monkeypatch):
+    env = gymnasium.make(game, max_episode_steps=20)
+    folder, episodes = minari_dataset(tmp_path, env, monkeypatch)
+    import_dataset(folder, tmp_path / "out", None, 3)
+    samples, frames = transitions(tmp_path / "out")
+
+    def joined(name, rows=slice(None)):
+        return np.concatenate([getattr(episode, name)[rows] for episode in episodes])
+
+    np.testing.assert_array_equal(samples.action, joined("actions"))
+    np.testing.assert_array_equal(samples.reward, joined("rewards"))
+    np.testing.assert_array_equal(samples.discount, ~joined("terminations"))
+    for found, rows in (frames[:, -2], slice(-1)), (frames[:, -1], slice(1, None)):
+        expected = joined("observations", rows)
+        if expected.ndim == 4:
+            grey = expected @ [0.299, 0.587, 0.114]
+            expected = [
+                cv2.resize(screen, (84, 84), interpolation=cv2.INTER_AREA) for screen in grey
+            ]
+        np.testing.assert_allclose(found, expected, atol=1.1 * (found.ndim == 3))
+    (tally,) = Dataset(tmp_path / "out").manifest.tallies
+    assert (tally.episodes, tally.score_sum) == (3, joined("rewards").sum())
+
+
+def test_minari_is_never_left_to_make_the_env_and_a_cut_file_is_named(tmp_path, monkeypatch):
+    folder, _ = minari_dataset(tmp_path, gymnasium.make("CartPole-v1"), monkeypatch)
+    with pytest.raises(distrl.InputError, match="which Acrobot-v1 does not"):
+        import_dataset(folder, tmp_path / "out", "Acrobot-v1", 3)
+    (data := folder / "data/main_data.hdf5").write_bytes(data.read_bytes()[:2000])
+    with pytest.raises(distrl.InputError, match=r"cannot read the Minari dataset .*random-v0"):
+        import_dataset(folder, tmp_path / "out", None, 3)
+    metadata = json.loads((path := folder / "data/metadata.json").read_text())
+    del metadata["action_space"]
+    path.write_text(json.dumps(metadata))
+    with pytest.raises(distrl.InputError, match="would run the env"):
+        import_dataset(folder, tmp_path / "out", None, 3)
