@@ -22,6 +22,7 @@ bench: .venv/.installed-bench
 	$(BIN)/python -m tests.benchmarks.width --every 8
 	$(BIN)/python -m tests.benchmarks.chores
 	$(BIN)/python -m tests.benchmarks.tabular
+	$(BIN)/python -m tests.benchmarks.offline
 
 bench-gpu: .venv/.installed-bench
 	$(BIN)/python -m tests.benchmarks.gpu $(ARGS)

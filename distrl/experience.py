@@ -23,6 +23,9 @@ SEGMENT_STEPS = 8
 TERMINATED, TRUNCATED, LIFE_LOST, PADDING = 1, 2, 4, 8
 RESET = TERMINATED | TRUNCATED
 
+MAX_GAMES, MAX_ACTIONS = 1024, 4096
+MAX_INPUTS = 65_536  # numbers in a vector observation, or states
+
 Arrays = dict[str, np.ndarray]
 
 
@@ -34,6 +37,12 @@ class Tasks:
     actions: tuple[int, ...]
     kind: Literal["atari", "vector", "discrete"]
     size: int  # a screen's side, a vector's length, or the number of states
+
+    def __post_init__(self) -> None:
+        sizes = (84,) if self.kind == "atari" else range(1, MAX_INPUTS + 1)
+        counted = 0 < len(self.games) == len(self.actions) <= MAX_GAMES
+        if not (counted and self.size in sizes and all(0 < n <= MAX_ACTIONS for n in self.actions)):
+            raise ValueError("the games, actions or observations are past distrl's limits")
 
     @property
     def history(self) -> int:
@@ -152,6 +161,9 @@ class Segments(Columns):
     rewards: np.ndarray  # (S, L) float32, raw
     ends: np.ndarray  # (S, L) uint8 bits
     frames: Blobs  # (S,) compressed
+
+
+Numbered = tuple[np.ndarray, Segments]  # with each one's number within its game
 
 
 @dataclass

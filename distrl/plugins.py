@@ -45,16 +45,20 @@ def call(key: str, name: str, built_in: Mapping[str, Callable[..., Any]], *args:
         raise InputError(f"{key}={name} failed: {type(error).__name__}: {error}") from error
 
 
-def users_modules(paths: Iterable[str]) -> list[ModuleType]:
-    """The loaded top-level modules that lie beside those of `paths`, unless they are installed."""
+def modules_beside(names: Iterable[str]) -> list[ModuleType]:
+    """The loaded top-level modules that lie beside the named ones, unless they are installed."""
     tops = {name: module for name, module in sys.modules.copy().items() if "." not in name}
-    homes = {_home(tops.get(path.partition(":")[0].partition(".")[0])) for path in paths}
+    homes = {_home(tops.get(name.partition(".")[0])) for name in names}
     homes = {home for home in homes if home and not home.name.endswith("-packages")}
-    return [m for name, m in tops.items() if name != __package__ and _home(m) in homes]
+    return [
+        m for name, m in tops.items() if name not in (__package__, "__main__") and _home(m) in homes
+    ]
 
 
 def _home(module: ModuleType | None) -> Path | None:
-    """The folder that a top-level module or package was found in."""
+    """The folder that a top-level module or package was found in, or a notebook runs in."""
+    if module is sys.modules["__main__"]:
+        return Path(getattr(module, "__file__", "notebook")).resolve().parent
     spec = getattr(module, "__spec__", None)
     places = spec and (spec.submodule_search_locations or [spec.origin] * spec.has_location)
     return Path(next(iter(places))).resolve().parent if places else None

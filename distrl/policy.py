@@ -40,7 +40,7 @@ class Policy:
         self.env_steps: int = counts["env_steps"]
         self.updates: int = counts["updates"]
         self._trust_code = trust_code
-        self._check_trust(name for name in self.config.import_paths if name not in self.games)
+        self._check_trust([self.config.network.kind or "", self.config.head.kind])
         self.network, self._q = _agent(checkpoint)
 
     def q_values(self, obs: ArrayLike, game: str | None = None) -> np.ndarray:
@@ -99,7 +99,7 @@ class Policy:
 
     def check_envs(self) -> None:
         """Call this before playing: a user's own env may be unknown here, or not trusted."""
-        self._check_trust(filter(plugins.is_path, (*self.games, *self.config.env.games)))
+        self._check_trust([*self.games, *self.config.env.games])
         if describe(self.config.env) != self.tasks:
             raise InputError(f"{', '.join(self.games)}: the spaces have changed since this run")
 
@@ -118,8 +118,10 @@ class Policy:
             )
         return names.index(wanted)
 
-    def _check_trust(self, paths: Iterable[str]) -> None:
-        if not self._trust_code and (named := ", ".join(dict.fromkeys(paths))):
+    def _check_trust(self, names: Iterable[str]) -> None:
+        if not self._trust_code and (
+            named := ", ".join(filter(plugins.is_path, dict.fromkeys(names)))
+        ):
             raise InputError(
                 f"this run needs the code of {named}, which has not been imported; "
                 "if you trust it, pass --trust-code, or trust_code=True to distrl.load"
@@ -132,7 +134,9 @@ def _agent(checkpoint: Checkpoint) -> tuple["QNetwork | None", QFunction]:
         return None, lambda states, _: weights["q"][states[:, 0]]
 
     from distrl.agent.greedy import Greedy  # a table needs no torch
+    from distrl.agent.network import check_size
 
+    check_size(checkpoint.tasks, config.network, config.head, weights)
     greedy = Greedy(checkpoint.tasks, config.network, config.head, "cpu", "float32")
     try:
         greedy.load(weights)

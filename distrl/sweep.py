@@ -1,5 +1,6 @@
 """`distrl sweep`: runs over settings and seeds, side by side, and then their report."""
 
+import json
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -12,14 +13,17 @@ from typing import NamedTuple
 from distrl.analysis.comparison import Comparison
 from distrl.analysis.report import write_report
 from distrl.config.grid import grid
-from distrl.config.loading import to_yaml
+from distrl.config.loading import UNSET, load_config, to_yaml
 from distrl.config.schema import Config
 from distrl.errors import InputError, RunError
-from distrl.run.build import with_users_code
+from distrl.run.build import users_modules, with_users_code
 from distrl.run.machine import this_machine
 from distrl.run.signals import StopRequest
+from distrl.storage.outputs import write_file
 from distrl.storage.stores import open_store
 from distrl.training import inside_ray, is_finished, plan, train_until
+
+_MARKER = ".sweep"
 
 
 class Share(NamedTuple):
@@ -42,9 +46,12 @@ def sweep(
     """Checks every run before any starts. The same call again finishes those that are left."""
     root = open_store(out).location.rstrip("/")
     cells = {f"{root}/{name}": cell for name, cell in grid(source, over, seeds, overrides).items()}
-    plans = {folder: plan(source, cell, folder) for folder, cell in cells.items()}
+    plans = {
+        folder: plan(source, _anchored(source, cell), folder) for folder, cell in cells.items()
+    }
     left = {folder: each.config for folder, each in plans.items() if not is_finished(each)}
     say(f"{len(plans)} runs, of which {len(plans) - len(left)} are finished already.")
+    write_file(f"{root}/{_MARKER}", b"")
     failures = _run_all(left, address, share, say) if left else {}
     if done := [folder for folder in plans if folder not in failures]:
         comparison = write_report(done, f"{root}/report", say)
@@ -70,21 +77,28 @@ def _run_all(
         cpus = share.cpus or (min(8, max(1, node.cores * gpus // max(1, node.gpus))) if gpus else 1)
         if (cpus > node.cores or gpus > node.gpus) and not address:
             raise InputError(f"this machine has {node.cores} CPUs and {node.gpus} GPUs")
-        paths = {path for config in configs.values() for path in config.import_paths}
-        stack.enter_context(session.sending_code(paths, pool))
+        modules = (module for config in configs.values() for module in users_modules(config))
+        stack.enter_context(session.sending_code(modules, pool))
         jobs = {}
         for folder, config in configs.items():
-            job = partial(_train, _portable(config, cpus, gpus), _absolute(folder), home)
+            job = partial(_train, _for_share(config, cpus, gpus), _absolute(folder), home)
             jobs[folder] = with_users_code(config, job)
-        return trials.run_trials(jobs, cpus, gpus, say)
+        return trials.run_trials(jobs, cpus, gpus, config.run.placement_seconds, say)
 
 
-def _portable(config: Config, cpus: int, gpus: int) -> str:
-    """For a worker, whose working directory is another. On one core, roles take turns anyway."""
-    driver = "local" if cpus == 1 and not gpus and config.learner.count == 1 else config.run.driver
-    paths = tuple(map(_absolute, config.data.paths))
-    run = {"driver": driver, "init_from": config.run.init_from and _absolute(config.run.init_from)}
-    return to_yaml(config.with_values(run=run, data={"paths": paths}))
+def _anchored(source: str | PathLike[str], overrides: list[str]) -> list[str]:
+    """With absolute paths, since a worker has another working directory."""
+    config = load_config(source, overrides)
+    paths = {"run.init_from": config.run.init_from and _absolute(config.run.init_from)}
+    data = [path if path == UNSET else _absolute(path) for path in config.data.paths]
+    changed = {key: value for key, value in (paths | {"data.paths": data}).items() if value}
+    return [*overrides, *(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in changed.items())]
+
+
+def _for_share(config: Config, cpus: int, gpus: int) -> str:
+    """On one core the roles take turns anyway, and do that best in one process."""
+    alone = cpus == 1 and not gpus and config.learner.count == 1
+    return to_yaml(config.with_values(run={"driver": "local"}) if alone else config)
 
 
 def _absolute(location: str) -> str:
@@ -95,6 +109,8 @@ def _train(settings: str, run_dir: str, home: str | None) -> None:
     from distrl.distributed.trials import allotted
 
     os.environ.update({"HOME": home} if home else {})
+    if "://" not in run_dir and not Path(run_dir).with_name(_MARKER).exists():
+        raise InputError("its node cannot see --out; on a cluster, use a bucket or a shared disk")
     with TemporaryDirectory() as folder:
         (file := Path(folder, "run.yaml")).write_text(settings, encoding="utf-8")
         train_until(StopRequest(), file, [], run_dir, None, allotted())

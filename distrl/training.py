@@ -11,12 +11,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from distrl.config.loading import is_file, load_config
+from distrl.config.loading import UNSET, is_file, load_config
 from distrl.config.schema import Config
 from distrl.datasets.dataset import Dataset, check_fit, with_logged_env
 from distrl.envs.tasks import describe, expanded
 from distrl.errors import InputError
 from distrl.experience import Arrays, Tasks
+from distrl.run.build import users_modules
 from distrl.run.fitting import fit_to_machine, fit_to_tasks
 from distrl.run.ledger import Ledger
 from distrl.run.loop import Loop
@@ -74,7 +75,7 @@ def plan(
     store = open_store(_default_directory(source, config) if run_dir is None else run_dir)
     if recipe := earlier_recipe(store):
         config = load_config(source, overrides, recipe)
-    if "???" in config.data.paths:
+    if UNSET in config.data.paths:
         raise InputError(f"{source} trains offline; set data.paths to datasets, or recorded runs")
     datasets = [Dataset(path) for path in config.data.paths]
     config = with_logged_env(config, datasets)
@@ -148,7 +149,7 @@ def _pool(
     from distrl.distributed.session import private, sending_code
 
     if cluster:
-        return sending_code(config.import_paths, cluster)
+        return sending_code(users_modules(config), cluster)
     return private(machine, _processes(config))
 
 

@@ -4,6 +4,8 @@ import numpy as np
 
 from distrl.config.schema import Explore
 
+_GREEDY = -1
+
 
 def epsilons(
     config: Explore, steps_per_game: float, progress: float, rungs: np.ndarray
@@ -29,3 +31,22 @@ def explore(
 ) -> np.ndarray:
     """With chance epsilon, replaces each action by one of that env's own `actions`."""
     return np.where(rng.random(len(greedy)) < epsilon, rng.integers(actions), greedy)
+
+
+class Explorer:
+    """Holds each random action for a while, which reaches what dithering cannot.
+
+    After Dabney et al. 2021, with geometric lengths. Epsilon stays the share of random steps.
+    """
+
+    def __init__(self, actions: np.ndarray, repeat: float, rng: np.random.Generator) -> None:
+        """`actions` are each env's counts, and `repeat` is the mean length."""
+        self._actions, self._repeat, self._rng = actions, repeat, rng
+        self._held = np.full(len(actions), _GREEDY)
+
+    def act(self, greedy: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
+        starting = epsilon / (epsilon + self._repeat * (1 - epsilon))
+        fresh = explore(np.full(len(greedy), _GREEDY), starting, self._actions, self._rng)
+        goes_on = (self._held != _GREEDY) & (self._rng.random(len(greedy)) > 1 / self._repeat)
+        self._held = np.where(goes_on, self._held, fresh)
+        return np.where(self._held == _GREEDY, greedy, self._held)

@@ -14,8 +14,10 @@ _SCALE = 0.2
 class Muon:
     """torch's own takes no convolutions, and always multiplies in bfloat16, native or not."""
 
-    def __init__(self, parameters: Mapping[str, Tensor], lr: Tensor, dtype: torch.dtype) -> None:
-        self._lr, self._dtype = lr, dtype
+    def __init__(
+        self, parameters: Mapping[str, Tensor], lr: Tensor, decay: float, dtype: torch.dtype
+    ) -> None:
+        self._lr, self._decay, self._dtype = lr, decay, dtype
         self.moments = {p: torch.zeros_like(p) for p in parameters.values()}
         self.tensors = {f"{name}/momentum": self.moments[p] for name, p in parameters.items()}
 
@@ -26,7 +28,9 @@ class Muon:
             ahead = _matrix(gradient.lerp(momentum, _MOMENTUM))  # Nesterov's
             size = _SCALE * max(ahead.shape) ** 0.5
             direction = orthogonalised(ahead.to(self._dtype))
-            _matrix(parameter).addcmul_(direction, self._lr, value=-size)
+            _matrix(parameter).mul_(1 - self._lr * self._decay).addcmul_(
+                direction, self._lr, value=-size
+            )
 
 
 def orthogonalised(x: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from distrl.agent.frames import halved, interleaved
 from distrl.agent.game_layers import GameLayers
 from distrl.agent.heads import Histogram, make_head
-from distrl.agent.torsos import TORSOS, make_torso
+from distrl.agent.torsos import HALVING, TORSOS, make_torso
 from distrl.config.schema import Head, Network
 from distrl.errors import InputError
 from distrl.experience import Arrays, Tasks
@@ -26,7 +26,7 @@ class QNetwork(nn.Module):
         super().__init__()
         self.tasks = tasks
         self.centered = config.center and tasks.kind == "atari"
-        self._dueling, self._downsample = config.dueling, config.downsample
+        self._dueling, self._halving = config.dueling, config.kind == HALVING
         self._precision = precision
         self.head = make_head(head)
         self.torso, features = make_torso(config, tasks)
@@ -41,7 +41,7 @@ class QNetwork(nn.Module):
 
     def shrunk(self, frames: Tensor) -> Tensor:
         """Frames at the size that the torso takes, which they may have already."""
-        return halved(frames) if self._downsample and frames.shape[-1] == 84 else frames
+        return halved(frames) if self._halving and frames.shape[-1] == 84 else frames
 
     def prepare(self, observations: Tensor, game: Tensor) -> Tensor:
         """(B, H, *frame) as the envs give them, to the torso's input."""
@@ -120,6 +120,17 @@ def check_buildable(tasks: Tasks, config: Network, head: Head) -> None:
     if config.kind not in TORSOS:
         with torch.random.fork_rng(devices=[]):
             make_torso(config, tasks)
+
+
+def check_size(tasks: Tasks, config: Network, head: Head, weights: Arrays) -> None:
+    """A small file must not make us build a huge network, by claiming to be one."""
+    if config.kind in TORSOS:
+        with torch.device("meta"):
+            torso, features = make_torso(config, tasks)
+        needed = sum(p.numel() for p in torso.parameters())
+        needed += features * sum(tasks.actions) * make_head(head).width
+        if needed > sum(array.size for array in weights.values()):
+            raise InputError("the checkpoint has fewer weights than its settings need")
 
 
 def to_arrays(tensors: dict[str, Tensor]) -> Arrays:

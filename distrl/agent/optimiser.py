@@ -24,7 +24,7 @@ class Optimiser:
             if config.optimiser == "muon" and name.startswith("torso.") and p.ndim in (2, 4)
         }
         rest = {name: p for name, p in parameters.items() if name not in matrices}
-        self._muon = Muon(matrices, self.lr, precision)
+        self._muon = Muon(matrices, self.lr, config.weight_decay, precision)
         self._adam = Adam(rest, self.lr, settled(config.adam_eps))
         self.tensors = self._adam.tensors | self._muon.tensors
 

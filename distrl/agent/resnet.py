@@ -4,8 +4,6 @@ GroupNorm replaces BatchNorm, a learned spatial embedding replaces global poolin
 are normalised.
 """
 
-import math
-
 import torch
 from torch import Tensor, nn
 
@@ -49,7 +47,7 @@ class _SpatialEmbedding(nn.Module):
         return x * self.weight
 
 
-def resnet(depth: int, side: int, width: int) -> nn.Sequential:
+def resnet(depth: int, width: int) -> nn.Sequential:
     channels = 64 * width
     layers = [_normed(4, channels, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
     for stage, blocks in enumerate(BLOCKS[depth]):
@@ -57,7 +55,7 @@ def resnet(depth: int, side: int, width: int) -> nn.Sequential:
             stride = 2 if stage and not index else 1
             layers.append(block := _Block(channels, 64 * width << stage, stride, depth >= 50))
             channels = block.outputs
-    flat = channels * math.ceil(side / 32) ** 2
+    flat = channels * 3 * 3
     layers += [Flatten(), _SpatialEmbedding(flat), Linear(flat, 2048), nn.ReLU()]
     layers += [Linear(2048, FEATURES), nn.RMSNorm(FEATURES, 1e-6, elementwise_affine=False)]
     return nn.Sequential(*layers)

@@ -17,10 +17,11 @@ from distrl.experience import Tasks
 
 Shape = tuple[int, ...]  # of one input: (4, side, side) for Atari, else (numbers,)
 Torso = tuple[nn.Module, int]
+HALVING = "resnet_mini"  # the torso that takes frames at half size
 
 
 def make_torso(config: Network, tasks: Tasks) -> Torso:
-    side = tasks.size // 2 if config.downsample else tasks.size
+    side = tasks.size // 2 if config.kind == HALVING else tasks.size
     shape = (tasks.history, side, side) if tasks.kind == "atari" else (tasks.size,)
     kind = settled(config.kind)
     ours = {name: partial(make, config) for name, make in TORSOS.items()}
@@ -29,9 +30,10 @@ def make_torso(config: Network, tasks: Tasks) -> Torso:
 
 
 def _features(kind: str, torso: nn.Module, shape: Shape) -> int:
+    inputs = torch.zeros(2, *shape[1:], shape[0]).movedim(-1, 1)  # channels-last, as in a run
     try:
         with torch.no_grad():
-            _, features = torso.eval()(torch.zeros(2, *shape)).shape
+            _, features = torso.eval()(inputs).shape
         torso.train()
     except Exception as error:  # the user's code may raise anything
         raise InputError(
@@ -45,16 +47,10 @@ def _relu() -> nn.Module:
     return nn.ReLU(inplace=True)
 
 
-def _stem(shape: Shape, channels: int) -> nn.Module:
-    """To 20x20, from whole frames or halved ones."""
-    stride = shape[-1] // 21
-    return nn.Conv2d(shape[0], channels, 2 * stride, stride)
-
-
 def _nature(config: Network, shape: Shape) -> Torso:
     """Mnih et al. 2015."""
     narrow, wide = 32 * config.width, 64 * config.width
-    layers = [_stem(shape, narrow), _relu(), nn.Conv2d(narrow, wide, 4, 2), _relu()]
+    layers = [nn.Conv2d(4, narrow, 8, 4), _relu(), nn.Conv2d(narrow, wide, 4, 2), _relu()]
     layers += [nn.Conv2d(wide, wide, 3), _relu(), Flatten(), Linear(wide * 7 * 7, 512), _relu()]
     return nn.Sequential(*layers), 512
 
@@ -62,7 +58,7 @@ def _nature(config: Network, shape: Shape) -> Torso:
 def _impala(config: Network, shape: Shape) -> Torso:
     """Espeholt et al. 2018."""
     layers: list[nn.Module] = []
-    inputs, tokens = shape[0], math.ceil(shape[-1] / 8) ** 2
+    inputs, tokens = shape[0], 11 * 11
     for outputs in (16 * config.width, 32 * config.width, 32 * config.width):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(3, 2, 1)]
         layers += [Residual(outputs), Residual(outputs)]
@@ -76,13 +72,28 @@ def _impala(config: Network, shape: Shape) -> Torso:
 def _resnet_tiny(config: Network, shape: Shape) -> Torso:
     """Strides down to 9x9 before its one residual block, which keeps it cheap enough for a CPU."""
     narrow, wide = 16 * config.width, 32 * config.width
-    layers = [_stem(shape, narrow), _relu(), nn.Conv2d(narrow, wide, 4, 2), Residual(wide), _relu()]
+    layers = [
+        nn.Conv2d(4, narrow, 8, 4),
+        _relu(),
+        nn.Conv2d(narrow, wide, 4, 2),
+        Residual(wide),
+        _relu(),
+    ]
     layers += [Flatten(), Linear(wide * 9 * 9, 256), nn.LayerNorm(256), _relu()]
     return nn.Sequential(*layers), 256
 
 
+def _resnet_mini(config: Network, shape: Shape) -> Torso:
+    """Deeper than resnet_tiny at less cost, since it starts from 42x42 and ends at 4x4."""
+    narrow, middle, wide = (channels * config.width for channels in (16, 32, 64))
+    layers = [nn.Conv2d(4, narrow, 4, 2), _relu(), nn.Conv2d(narrow, middle, 4, 2)]
+    layers += [Residual(middle), Residual(middle), _relu(), nn.Conv2d(middle, wide, 3, 2), _relu()]
+    layers += [Flatten(), Linear(wide * 4 * 4, 256), nn.LayerNorm(256), _relu()]
+    return nn.Sequential(*layers), 256
+
+
 def _resnet(depth: int, config: Network, shape: Shape) -> Torso:
-    return resnet.resnet(depth, shape[-1], config.width), resnet.FEATURES
+    return resnet.resnet(depth, config.width), resnet.FEATURES
 
 
 def _mlp(config: Network, shape: Shape) -> Torso:
@@ -94,6 +105,7 @@ def _mlp(config: Network, shape: Shape) -> Torso:
 TORSOS: dict[str, Callable[[Network, Shape], Torso]] = {
     "nature": _nature,
     "impala": _impala,
+    "resnet_mini": _resnet_mini,
     "resnet_tiny": _resnet_tiny,
     **{f"resnet{depth}": partial(_resnet, depth) for depth in resnet.BLOCKS},
     "mlp": _mlp,

@@ -17,7 +17,8 @@ from distrl.envs.catalog import reference_scores
 from distrl.envs.lake import ARROWS
 from distrl.scores import LABELS, Estimate
 
-_COLUMNS, _POINTS = 4, 60
+_COLUMNS, _POINTS = 4, 50
+_MOST_PANELS = 120  # games; the CSV files have them all
 Axis = Callable[[Run, Curve], np.ndarray]
 
 
@@ -47,10 +48,10 @@ def colour(index: int) -> tuple[float, float, float, float]:
     return colormaps["tab20"](2 * index % 20 + index // 10 % 2)  # the ten strong ones first
 
 
-def learning_curves(
-    groups: Mapping[str, Sequence[Run]], games: Sequence[str], axis: Axis, unit: str
-) -> Figure:
+def learning_curves(groups: Mapping[str, Sequence[Run]], axis: Axis, unit: str) -> Figure:
     """A line for each group's mean, in a band from its lowest run to its highest."""
+    named = (game for runs in groups.values() for run in runs for game in run.config.env.games)
+    games = list(dict.fromkeys(named))[:_MOST_PANELS]
     figure, grid = panels(len(games), list(groups))
     for axes, game in zip(grid, games, strict=True):
         for index, runs in enumerate(groups.values()):
@@ -65,6 +66,7 @@ def learning_curves(
             axes.text(0.5, 0.5, "no episode ended", ha="center", transform=axes.transAxes)
         _mark_human(axes, game)
         axes.set(title=_plain(game), xlabel=unit, xlim=(0, None))
+        axes.locator_params("x", nbins=5)
         if axes.get_xlim()[1] > 1000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     for axes in grid[::_COLUMNS]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distrl.analysis.runs import Run, grouped
-from distrl.envs.catalog import human_normalised
+from distrl.envs.catalog import human_normalised, reference_scores
 from distrl.policy import Policy
 from distrl.run.ledger import RECENT_EPISODES
 from distrl.scores import Estimate, mean_of, over_runs
@@ -33,11 +33,10 @@ class Comparison:
 
     def left_out(self) -> dict[str, str]:
         """The games that aggregates do not count, and why. All groups count the same ones."""
-        normalised = human_normalised(dict.fromkeys(self.games, 0.0))
         return {
-            game: "no human score" if game not in normalised else "no score in some group"
+            game: "no score in some group" if reference_scores(game) else "no human score"
             for game in self.games
-            if game not in normalised or not all(self.scores(label, game) for label in self.groups)
+            if not (reference_scores(game) and all(self.scores(k, game) for k in self._ranked()))
         }
 
     def aggregates(self) -> dict[str, dict[str, Estimate]]:
@@ -45,11 +44,17 @@ class Comparison:
         left_out = self.left_out()
         counted = [game for game in self.games if game not in left_out]
         return {
-            label: over_runs(
-                human_normalised({g: np.array(self.scores(label, g)) for g in counted})
-            )
-            for label in (self.groups if counted else ())
+            k: over_runs(human_normalised({g: np.array(self.scores(k, g)) for g in counted}))
+            for k in (self._ranked() if counted else ())
         }
+
+    def _ranked(self) -> list[str]:
+        """The groups that play any game with a human score."""
+        return [
+            label
+            for label, runs in self.groups.items()
+            if any(reference_scores(game) for run in runs for game in run.config.env.games)
+        ]
 
 
 def compare(

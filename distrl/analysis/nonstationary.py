@@ -20,7 +20,7 @@ from distrl.config.schema import Env, Head
 from distrl.envs.mix import Mix
 from distrl.envs.tasks import describe
 from distrl.errors import InputError
-from distrl.storage.outputs import write_files
+from distrl.storage.outputs import check_writable, write_files
 
 BIASES = (0, 8, 16, 24, 32)
 MAX_IMAGES_BYTES = 2 << 30
@@ -39,6 +39,7 @@ def probe(
     say: Callable[[str], object],
 ) -> dict[str, np.ndarray]:
     """Returns each head's squared errors, (seeds, stages, points), and writes them as files."""
+    check_writable(f"{out}/nonstationary.csv")
     settings = {"v_min": -40, "v_max": 40, "bins": 101, "squash": 0}
     heads = {kind: make_head(Head.model_validate(settings | {"kind": kind})) for kind in kinds}
     if any(kind.strip().lower() == "c51" for kind in kinds):

@@ -53,7 +53,7 @@ class Panel:
         floor, tall = _TOP + (index + 1) * self._row - 2, self._row - 5
         middle, mean = floor - tall / 2, self._x(q[index])
         pen.text((_SCREEN_WIDTH + 12, middle), self._actions[index], ink, self._font, "lm")
-        pen.text((_WIDTH - 8, middle), f"{q[index]:+.2f}", ink, self._font, "rm")
+        pen.text((_WIDTH - 8, middle), f"{q[index]:+.3f}", ink, self._font, "rm")
         pen.line([(_LEFT, floor), (_RIGHT, floor)], _FAINT)
         if values is None or chances is None:
             left, right = sorted((self._x(0), mean))

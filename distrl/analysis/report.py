@@ -14,10 +14,9 @@ from distrl.envs import gym
 from distrl.envs.catalog import ACTIONS, human_normalised, rom_of
 from distrl.envs.lake import Lake
 from distrl.scores import LABELS
-from distrl.storage.outputs import write_files
+from distrl.storage.outputs import check_writable, write_files
 
 PAGE = "index.html"
-_MOST_PANELS = 120  # games; the CSV files have them all
 
 
 def write_report(
@@ -27,6 +26,7 @@ def write_report(
     episodes: int | None = None,
     trust_code: bool = False,
 ) -> Comparison:
+    check_writable(f"{out}/{PAGE}")
     comparison = compare(read_runs(run_dirs, say), episodes, trust_code, say)
     report = _Report(comparison)
     sections = report.overall(), report.by_game(), report.curves(), report.tables(), report.runs()
@@ -82,19 +82,19 @@ class _Report:
         yield table(["Game", *self._groups], rows)
 
     def curves(self) -> Iterator[str]:
-        games = self._comparison.games[:_MOST_PANELS]
         yield tag("h2", "Learning curves")
         yield tag(
             "p",
-            "Training scores, or for offline runs the evaluator's. "
-            "A line is the mean over runs, and its band spans them.",
+            "Training scores, or for offline runs the evaluator's. A line is the mean over runs, "
+            "and its band spans them. Frames and steps count all of a run's games.",
         )
-        for unit in dict.fromkeys(map(_unit, self._runs)):  # offline runs have no frames
+        for unit in dict.fromkeys(map(_unit, self._runs)):
             groups = {k: [r for r in runs if _unit(r) == unit] for k, runs in self._groups.items()}
-            label = unit if unit == "updates" or len(games) == 1 else f"{unit}, over all games"
-            figure = charts.learning_curves(groups, games, _experience, label)
+            figure = charts.learning_curves(groups, _experience, unit)
             yield self._figure(f"curves_by_{unit}", figure)
-        figure = charts.learning_curves(self._groups, games, lambda _, c: c.seconds / 60, "minutes")
+        long = max(run.summary["seconds"] for run in self._runs) > 120
+        unit, seconds = ("minutes", 60) if long else ("seconds", 1)
+        figure = charts.learning_curves(self._groups, lambda _, c: c.seconds / seconds, unit)
         yield self._figure("curves_by_time", figure)
 
     def tables(self) -> Iterator[str]:
@@ -102,9 +102,8 @@ class _Report:
             yield tag("h2", f"The Q-table of {run.location}")
             if (success := run.summary["success_rate"]) is not None:
                 optimal = run.summary["optimal_success_rate"]
-                yield tag(
-                    "p", f"It reaches the goal {success:.1%} of the time; at best, {optimal:.1%}."
-                )
+                text = f"It reaches the goal in {success:.1%} of episodes"
+                yield tag("p", f"{text}, and the optimal policy in {optimal:.1%}.")
             figure = charts.value_map(np.array(run.summary["q_table"]), _lake_rows(run))
             yield self._figure(f"values_{number}", figure)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,8 +47,14 @@ class Run:
 
 def read_runs(locations: Sequence[str | PathLike[str]], say: Callable[[str], object]) -> list[Run]:
     """A folder of runs, such as a sweep's, stands for all of them."""
-    found = dict.fromkeys(run for location in locations for run in _run_folders(location))
-    return [_read(location, say) for location in found]
+    folders = dict.fromkeys(run for location in locations for run in _run_folders(location))
+    runs = {folder: _read(folder, say) for folder in folders}
+    named = {open_store(location).location for location in locations}
+    for folder in (folder for folder, run in runs.items() if run is None):
+        if folder in named or not any(runs.values()):
+            raise InputError(f"{folder} is not a run directory with a checkpoint")
+        say(f"Leaving out {folder}, which has no checkpoint.")
+    return [run for run in runs.values() if run]
 
 
 def differences(runs: Sequence[Run]) -> list[dict[str, str]]:
@@ -75,8 +82,10 @@ def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
     if 0 < max(map(len, groups)) <= _LABEL_LENGTH:
         return groups
     names = [_name(group[0].config) for group in groups.values()]
-    labels = names if len(names) == 1 else [f"{n}: {name}" for n, name in enumerate(names, 1)]
-    return dict(zip(labels, groups.values(), strict=True))
+    if len(set(names)) < len(names):
+        folders = (PurePath(group[0].location).name for group in groups.values())
+        names = [f"{number}: {folder}" for number, folder in enumerate(folders, 1)]
+    return dict(zip(names, groups.values(), strict=True))
 
 
 def _text(value: Any) -> str:
@@ -97,12 +106,12 @@ def _run_folders(location: str | PathLike[str]) -> Iterator[str]:
         yield from (f"{store.location}/{name.rpartition('/')[0]}" for name in names)
 
 
-def _read(location: str, say: Callable[[str], object]) -> Run:
+def _read(location: str, say: Callable[[str], object]) -> Run | None:
     with reading(store := open_store(location)):
         checkpoint: Checkpoint | None = Checkpoints(store).latest(say, parts=())
         scalars = {tag: np.array(points).T for tag, points in read_scalars(store).items()}
     if checkpoint is None:
-        raise InputError(f"{location} is not a run directory with a checkpoint")
+        return None
     # Each speed is the steps over the seconds since the last, so pauses between launches drop out.
     steps, speeds = scalars.get("speed/steps_per_second", np.ones((2, 1)))
     seconds = np.cumsum(np.diff(steps, prepend=0) / speeds)

@@ -16,7 +16,7 @@ from distrl.envs.mix import Mix
 from distrl.errors import InputError
 from distrl.policy import Policy
 from distrl.roles.evaluator import epsilon_for
-from distrl.storage.outputs import write_file
+from distrl.storage.outputs import check_writable, write_file
 
 # By suffix: the encoder, and its longest clip in seconds. A GIF is put together in memory.
 _FORMATS = {".gif": (to_gif, 300), ".mp4": (to_mp4, 3600)}
@@ -32,10 +32,11 @@ def record(
     if not 0 < seconds <= longest:
         raise InputError(f"--seconds must be above 0, and at most {longest} for a {suffix}")
     policy.check_envs()
+    check_writable(out)
     play = _Play(policy, policy.index(game), seed)
     try:
         data = encode(islice(play.pictures(), max(1, round(seconds * STEPS_PER_SECOND))))
-    except DependencyNotInstalled as error:
+    except (DependencyNotInstalled, TypeError) as error:  # no pygame, or no render_mode
         raise InputError(f"Gymnasium cannot draw {play.game}: {error}") from None
     write_file(out, data)
     return f"Wrote {out}: {play.steps:,} steps of {play.game}, to a score of {play.score:g}."

@@ -54,7 +54,7 @@ def print_comparison(comparison: "Comparison", page: str) -> None:
 
     def row(label: str) -> list[str]:
         scores = [comparison.score(label, game) for game in games]
-        scores += [aggregates[label][name] for name in names]
+        scores += [aggregates.get(label, {}).get(name) for name in names]
         return [
             label,
             str(len(comparison.groups[label])),

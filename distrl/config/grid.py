@@ -54,6 +54,6 @@ def _text(value: Any) -> str:
 
 def _name(cell: Layer) -> str:
     """A folder's name. A hash keeps it unique where characters had to go."""
-    whole = ",".join(f"{key}={value}" for key, value in cell.items()) or "run"
-    safe = re.sub(r"[^\w.,=+-]+", "_", whole)[:120]
+    whole = "+".join(f"{key}={value}" for key, value in cell.items()) or "run"
+    safe = re.sub(r"[^\w.=+-]+", "_", whole)[:120]
     return safe if safe == whole else f"{safe}-{hashlib.sha256(whole.encode()).hexdigest()[:6]}"

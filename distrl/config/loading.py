@@ -21,6 +21,7 @@ from distrl.errors import InputError, nearest
 MAX_FILE_BYTES = 1 << 20
 MAX_NODES = 10_000
 SWEEP = "sweep"
+UNSET = "???"  # in a preset: the user must say
 BUDGETS = {"run.steps", "run.minutes"}
 _PARSE_ERRORS = (yaml.YAMLError, OmegaConfBaseException, RecursionError, OSError, ValueError)
 

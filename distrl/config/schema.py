@@ -14,6 +14,8 @@ from pydantic import (
     field_validator,
 )
 
+from distrl.plugins import is_path
+
 T = TypeVar("T")
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -55,7 +57,7 @@ def _listed(value: Any) -> Any:
 
 def _kind(name: str) -> str:
     """Our own names ignore case and hyphens; an import path is left as written."""
-    return name.strip() if ":" in name else name.strip().lower().replace("-", "_")
+    return name.strip() if is_path(name) else name.strip().lower().replace("-", "_")
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(max_length=1024)]
@@ -120,6 +122,8 @@ class Explore(Section):
     """Agent steps per game over which epsilon falls. Auto: see `share`."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.1
     """The share of the budget over which epsilon falls, when `steps` is auto."""
+    repeat: Annotated[float, Field(ge=1, le=1000)] = 1
+    """The mean number of steps for which a random action is held. Epsilon counts them all."""
 
 
 class Replay(Section):
@@ -160,6 +164,8 @@ class Learner(Section):
     """The learning rate falls linearly over the budget, to this share of itself."""
     adam_eps: Positive | None = None
     """Adam's epsilon. Auto: 1.5e-4 for mse, else 3.125e-4."""
+    weight_decay: Share = 0
+    """muon: each update shrinks the torso's matrices by this times the learning rate."""
     max_grad_norm: Positive | None = None
     """Clips the gradient's norm, if set."""
     target_updates: Count = 500
@@ -186,9 +192,9 @@ class Head(Section):
     kind: Kind = "hl_gauss"
     """hl_gauss, two_hot, one_hot, c51, mse, softmax_mse, or module:Class."""
     v_min: Annotated[float, Field(ge=-1e9, le=1e9)] | None = None
-    """The histogram's low end. Auto: -1.2 / (1 - gamma), beyond any return of clipped rewards."""
+    """The histogram's low end. Auto: as far below 0 as the automatic `v_max` is above."""
     v_max: Annotated[float, Field(ge=-1e9, le=1e9)] | None = None
-    """The histogram's high end. Auto: 1.2 / (1 - gamma)."""
+    """Its high end. Auto: 1.2 r / (1 - gamma); r is 1 plus any noise, or 100 for raw Atari."""
     squash: Annotated[float, Field(ge=0, le=1e9)] | None = None
     """Bins are even in asinh(value / squash); 0 is even bins. Auto: 0.5 on Atari's auto range."""
     bins: Annotated[int, Field(ge=2, le=4096)] = 51
@@ -199,13 +205,11 @@ class Head(Section):
 
 class Network(Section):
     kind: Kind | None = None
-    """resnet_tiny (auto for Atari), nature, impala, resnet18/34/50/101, mlp, or module:Class."""
+    """resnet_mini (auto), resnet_tiny, resnet18/34/50/101, nature, impala, mlp, module:Class."""
     width: Annotated[int, Field(ge=1, le=16)] = 1
     """Multiplies the channels of every convolution, or the units of an mlp."""
     experts: Annotated[int, Field(ge=0, le=64)] = 0
     """impala: a SoftMoE with this many experts replaces the last hidden layer."""
-    downsample: bool | None = None
-    """Atari: the torso sees 42x42 frames, each pixel the mean of four. Auto: for resnet_tiny."""
     frozen: bool = False
     """Keep the torso of `run.init_from` fixed, and learn new last layers on it: a linear probe."""
     dueling: bool = True
@@ -229,7 +233,7 @@ class Data(Section):
     fraction: Annotated[float, Field(gt=0, le=1)] = 1
     """The share of the datasets that is used, drawn by `run.seed`."""
     reward_noise: Annotated[float, Field(ge=0, le=1e6)] = 0
-    """Each logged reward, once clipped, gains a fixed number drawn evenly from 0 to this."""
+    """Each logged reward, once clipped, gains a number drawn evenly from 0 to this."""
 
 
 class Tabular(Section):
@@ -262,12 +266,6 @@ class Config(Section):
     def lookahead(self) -> int:
         """The steps that a transition needs, itself included. SARSA also needs the next action."""
         return self.replay.n_step + (self.learner.targets == "sarsa" or self.data.record)
-
-    @property
-    def import_paths(self) -> list[str]:
-        """The settings' values that name code."""
-        names = (self.network.kind or "", self.head.kind, *self.env.games)
-        return [name for name in names if ":" in name]
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted key, as plain data."""

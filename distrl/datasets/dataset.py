@@ -10,6 +10,7 @@ from distrl.config.schema import Config
 from distrl.datasets.manifest import MAX_BYTES, NAME, Manifest, Shard
 from distrl.errors import InputError
 from distrl.experience import SEGMENT_STEPS, Segments, Tasks
+from distrl.plugins import is_path
 from distrl.replay import files
 from distrl.storage.stores import open_store, reading
 from distrl.storage.tensors import DamagedError, read_arrays
@@ -78,7 +79,7 @@ def with_logged_env(config: Config, datasets: Sequence[Dataset]) -> Config:
     logged = dict(datasets[0].manifest.env) | {"games": tuple(games)}
     unset = {key: v for key, v in logged.items() if key not in config.env.model_fields_set}
     filled = config.with_values(env=unset)
-    if foreign := set(filled.import_paths) - set(config.import_paths):
+    if foreign := set(filter(is_path, filled.env.games)) - set(config.env.games):
         raise InputError(
             f"the data was made with the env {min(foreign)}, which would be imported; "
             "if you trust it, name it in env.games"

@@ -15,6 +15,7 @@ from distrl.envs.emulator import to_frame
 from distrl.envs.tasks import describe
 from distrl.errors import InputError
 from distrl.experience import TERMINATED, TRUNCATED
+from distrl.plugins import is_path
 from distrl.replay.logged import Move
 
 _SCREEN = (210, 160, 3)
@@ -54,7 +55,7 @@ class MinariSource:
 
     def _env(self, game: str | None) -> Env:
         spec = self._dataset.env_spec
-        if game is None and (spec is None or ":" in spec.id):
+        if game is None and (spec is None or is_path(spec.id)):
             raise InputError(f"{self._data} names no env that is safe to make; pass --game")
         name, kwargs = game or (spec.id if spec else ""), dict(spec.kwargs if spec else {})
         if self._dataset.observation_space.shape != _SCREEN:

@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import ModuleType
 from unittest import mock
 
 import ray
@@ -20,7 +21,6 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from distrl.distributed.pool import RayPool
 from distrl.errors import RunError
-from distrl.plugins import users_modules
 from distrl.run.machine import Machine
 
 
@@ -37,10 +37,10 @@ def joined(address: str) -> Iterator[RayPool]:
 
 
 @contextmanager
-def sending_code(paths: Iterable[str], pool: RayPool) -> Iterator[RayPool]:
+def sending_code(modules: Iterable[ModuleType], pool: RayPool) -> Iterator[RayPool]:
     """Has the user's own modules travel by value, since other nodes may not have their files."""
     with ExitStack() as stack:
-        for module in users_modules(paths):
+        for module in set(modules):
             ray.cloudpickle.register_pickle_by_value(module)
             stack.callback(ray.cloudpickle.unregister_pickle_by_value, module)
         yield pool

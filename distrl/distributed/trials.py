@@ -1,8 +1,10 @@
 """A sweep's runs as Ray Tune trials, each within a share of one node."""
 
 import io
+import math
 import os
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from typing import Any
@@ -20,16 +22,20 @@ _RETRIES = 2  # after a lost worker or node; the run resumes from its checkpoint
 
 
 def run_trials(
-    jobs: Mapping[str, Callable[[], object]], cpus: int, gpus: int, say: Callable[[str], object]
+    jobs: Mapping[str, Callable[[], object]],
+    cpus: int,
+    gpus: int,
+    patience: float,
+    say: Callable[[str], object],
 ) -> dict[str, str]:
-    """Returns why each job that did not finish did not."""
+    """Returns each unfinished job's cause. One must start within `patience` seconds."""
     # A trial's own process holds the first bundle, and its roles share the second's GPUs.
     bundles = [{"CPU": float(cpus)}, *[{"GPU": float(gpus)}] * bool(gpus)]
     trainable = tune.with_resources(
         tune.with_parameters(_trial, jobs=dict(jobs)),
         tune.PlacementGroupFactory(bundles, "STRICT_PACK"),
     )
-    watcher = _Watcher(list(jobs), say)
+    watcher = _Watcher(list(jobs), patience, say)
     with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, _ENVIRONMENT):
         config = tune.RunConfig(
             storage_path=scratch,
@@ -57,7 +63,10 @@ def allotted() -> RayPool:
 
 
 def _trial(config: dict[str, str], jobs: Mapping[str, Callable[[], object]]) -> None:
-    keep_freed_memory()
+    import torch
+
+    keep_freed_memory()  # as in a role's process, which this one may stand in for
+    torch.set_flush_denormal(True)
     try:
         jobs[config["run"]]()
         tune.report({"error": ""})
@@ -66,11 +75,20 @@ def _trial(config: dict[str, str], jobs: Mapping[str, Callable[[], object]]) -> 
 
 
 class _Watcher(tune.Callback):
-    def __init__(self, runs: list[str], say: Callable[[str], object]) -> None:
+    def __init__(self, runs: list[str], patience: float, say: Callable[[str], object]) -> None:
         self._say, self._count = say, len(runs)
+        self._deadline = time.monotonic() + patience
         self.unfinished = dict.fromkeys(runs, "stopped; the same command resumes it")
 
+    def on_step_end(self, iteration: int, trials: Any, **_: Any) -> None:
+        if time.monotonic() > self._deadline:
+            raise RunError(
+                "no node has room for a run; lower --cpus or --gpus, "
+                "or raise run.placement_seconds if the cluster is busy or autoscales"
+            )
+
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._deadline = math.inf
         self._say(f"Started {trial.config['run']}")
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:

@@ -12,11 +12,8 @@ from distrl import plugins
 from distrl.config.schema import Env
 from distrl.envs import catalog, emulator, gym
 from distrl.errors import InputError, nearest
-from distrl.experience import Tasks
+from distrl.experience import MAX_ACTIONS, MAX_GAMES, MAX_INPUTS, Tasks
 
-MAX_GAMES = 1024
-MAX_ACTIONS = 4096
-MAX_INPUTS = 65_536  # numbers in a vector observation, or states
 _PLAYABLE = [game for game, actions in catalog.ACTIONS.items() if actions]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from distrl.errors import InputError
 from distrl.export.program import to_program
 from distrl.policy import Policy
-from distrl.storage.outputs import write_file
+from distrl.storage.outputs import check_writable, write_file
 
 
 def export(policy: Policy, game: str | None, to: str, out: Path) -> None:
@@ -15,6 +15,7 @@ def export(policy: Policy, game: str | None, to: str, out: Path) -> None:
         return write_file(out, to_program(policy, index))
     if out.is_file() or (any(out.glob("*")) and not (out / "class_and_ctor_args.pkl").exists()):
         raise InputError(f"{out} holds other files than an RLlib module's; pick another --out")
+    check_writable(out / "class_and_ctor_args.pkl")
     try:
         from distrl.export.rllib import save_module  # RLlib takes seconds to load
     except ImportError as error:

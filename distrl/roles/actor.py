@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from distrl.agent.exploration import explore
+from distrl.agent.exploration import Explorer
 from distrl.config.schema import Env
 from distrl.envs.mix import Mix
 from distrl.experience import Episode, QNetworkCopy, QSource, Round, Segments, Tasks, Weights
@@ -19,6 +19,7 @@ class Actor:
         tasks: Tasks,
         config: Env,
         lookahead: int,
+        repeat: float,
         envs_per_game: int,
         teams: int,
         threads: int,
@@ -34,7 +35,8 @@ class Actor:
             SegmentBuilder(tasks, lookahead, t.game, t.observations) for t in self._teams
         ]
         self._games = len(games)
-        self._action_counts = np.array(tasks.actions)[self._teams[0].game]
+        counts = np.array(tasks.actions)[self._teams[0].game]
+        self._explorers = [Explorer(counts, repeat, self._rng) for _ in self._teams]
         # Kept between calls, so that a round cut short by a lost peer loses nothing.
         self._segments: list[list[Segments]] = [[] for _ in self._teams]
         self._episodes: list[Episode] = []
@@ -74,7 +76,7 @@ class Actor:
         return result
 
     def _step(self, team: int, greedy: np.ndarray, epsilons: np.ndarray, version: int) -> None:
-        actions = explore(greedy, epsilons, self._action_counts, self._rng)
+        actions = self._explorers[team].act(greedy, epsilons)
         step, episodes = self._teams[team].step(actions)
         self._episodes += episodes.values()
         if (segments := self._builders[team].add(actions, step, version)) is not None:

@@ -85,7 +85,7 @@ class Evaluator:
         self._tasks, self._config, self._network = tasks, config, network
 
     def begin(self, weights: Weights, episodes: int, seed: int, filmed: Collection[int]) -> None:
-        self._began = time.process_time()
+        self._cpu_seconds = 0.0
         self._network.load(weights.arrays)
         self._evaluation = Evaluation(
             self._tasks, self._config, self._q_values, episodes, seed, filmed=filmed
@@ -94,14 +94,17 @@ class Evaluator:
     def play(self) -> Trial | None:
         """None until the evaluation is over."""
         evaluation, deadline = self._evaluation, time.monotonic() + _CALL_SECONDS
-        while evaluation.step():
-            if time.monotonic() > deadline:
-                return None
+        self._cpu_seconds -= time.process_time()
+        while (left := evaluation.step()) and time.monotonic() < deadline:
+            pass
+        self._cpu_seconds += time.process_time()
+        if left:
+            return None
         del self._evaluation
         games = [self._tasks.games[game] for game in evaluation.envs.game]
         clips = {games[env]: to_gif(film) for env, film in evaluation.films.items()}
         values = {game: np.array(each) for game, each in evaluation.values.items()}
-        return Trial(evaluation.scores, values, clips, time.process_time() - self._began)
+        return Trial(evaluation.scores, values, clips, self._cpu_seconds)
 
     def _q_values(self, observations: np.ndarray, game: np.ndarray) -> np.ndarray:
         return self._network.submit(observations, game)()

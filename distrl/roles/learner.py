@@ -20,7 +20,8 @@ from distrl.replay import codec
 from distrl.roles.feed import CudaFeed, Feed
 from distrl.roles.overlap import Overlap
 
-_OVERLAP_UP_TO = 128  # samples; past this, each operation is long enough to split over cores
+# Past both this many samples and this many weights, operations are long enough to split over cores.
+_OVERLAP_UP_TO = 128, 1_000_000
 METRICS = ("loss", "q", "td_error", "grad_norm", "clamped_share")
 
 
@@ -80,14 +81,15 @@ class Learner:
 
     def _use_cores(self, cores: int) -> None:
         torch.set_num_threads(cores)
-        if cores == 1 or self.feed.batch_size > _OVERLAP_UP_TO:
+        size = self.feed.batch_size, sum(p.numel() for p in self.online.torso.parameters())
+        if cores == 1 or all(np.greater(size, _OVERLAP_UP_TO)):
             return
         self._overlap = Overlap(cores, self._optimiser)
         # Clipping, and averaging over learners, need every gradient before any step.
         if self._config.max_grad_norm is None and self._config.count == 1:
             for layer in self.online.torso.modules():
-                if isinstance(layer, Linear):
-                    layer.step_aside = self._overlap.step_aside
+                if isinstance(layer, Linear) and layer.weight.requires_grad:
+                    self._overlap.take_over(layer)
 
     def train(self, samples: Samples, progress: float) -> Lesson:
         """One update per batch in `samples`. `progress` is the share of the budget spent."""

@@ -12,6 +12,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from distrl.agent.layers import Linear
 from distrl.agent.optimiser import Optimiser
 
 T = TypeVar("T")
@@ -36,7 +37,18 @@ class Overlap:
             coming.append(self._early.submit(next, items, None))
             yield item
 
-    def step_aside(self, weight: Tensor, gradient: Callable[[], Tensor]) -> None:
+    def take_over(self, layer: Linear) -> None:
+        """Has the layer's weight stepped aside, whoever works out its gradient."""
+
+        def take(weight: Tensor) -> None:
+            if (gradient := weight.grad) is not None:
+                weight.grad = None
+                self._step_aside(weight, lambda: gradient)
+
+        layer.step_aside = self._step_aside
+        layer.weight.register_post_accumulate_grad_hook(take)
+
+    def _step_aside(self, weight: Tensor, gradient: Callable[[], Tensor]) -> None:
         """Finds a weight's gradient and steps it, while the backward pass goes on below it."""
 
         @torch.no_grad()
@@ -47,7 +59,7 @@ class Overlap:
         self._norms.append(self._late.submit(step))
 
     def join(self) -> list[Tensor]:
-        """Waits for `step_aside`, and returns its gradients' norms."""
+        """Waits for the steps made aside, and returns their gradients' norms."""
         norms, self._norms = self._norms, []
         return [norm.result() for norm in norms]
 

@@ -7,10 +7,12 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 from typing import TYPE_CHECKING
 from uuid import UUID, uuid4
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from distrl import plugins
 from distrl.config.schema import Config, settled
@@ -26,17 +28,23 @@ _PROCESS = uuid4()
 
 def with_users_code(config: Config, factory: Callable[[], object]) -> Callable[[], object]:
     """Takes along the user's torso, head and envs, which another process might not find."""
-    found = {
-        path: plugins.load(path) for path in config.import_paths if path not in config.env.games
-    }
+    return partial(_carrying, _users_code(config), factory, _PROCESS)
+
+
+def users_modules(config: Config) -> list[ModuleType]:
+    makers = (c.entry_point if isinstance(c, EnvSpec) else c for c in _users_code(config).values())
+    return plugins.modules_beside(getattr(maker, "__module__", "") for maker in makers)
+
+
+def _users_code(config: Config) -> dict[str, object]:
+    kinds = config.network.kind or "", config.head.kind
+    found = {kind: plugins.load(kind) for kind in kinds if plugins.is_path(kind)}
     for game in config.env.games:
         if plugins.is_path(game) or game in gymnasium.registry:
-            spec = spec_of(game)
-            maker = spec.entry_point
-            found[game] = replace(
-                spec, entry_point=plugins.load(maker) if isinstance(maker, str) else maker
-            )
-    return partial(_carrying, found, factory, _PROCESS)
+            maker = (spec := spec_of(game)).entry_point
+            maker = plugins.load(maker) if isinstance(maker, str) else maker
+            found[game] = replace(spec, entry_point=maker)
+    return found
 
 
 def _carrying(found: dict[str, object], factory: Callable[[], object], origin: UUID) -> object:
@@ -52,7 +60,17 @@ def actor(config: Config, tasks: Tasks, seed: int) -> object:
     device = {"cpu": "cpu", "gpu": "cuda"}.get(settled(actors.inference))
     network = _greedy(config, tasks, device, threads) if device else None
     each = settled(actors.envs) // len(tasks.games)
-    return Actor(tasks, config.env, config.lookahead, each, teams(config), threads, network, seed)
+    return Actor(
+        tasks,
+        config.env,
+        config.lookahead,
+        config.explore.repeat,
+        each,
+        teams(config),
+        threads,
+        network,
+        seed,
+    )
 
 
 def inference(config: Config, tasks: Tasks) -> object:

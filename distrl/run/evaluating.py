@@ -50,7 +50,7 @@ class Evaluating:
         evaluation = self._ledger.evaluation
         wanted = self._started or evaluation or self._config.steps or self._context.config.offline
         played = evaluation.get("updates", 0) == self._ledger.total.updates
-        return bool(self._config.episodes and wanted and not played)
+        return bool(self._is_on and wanted and not played)
 
     def dispatch(self, last: bool = False) -> None:
         """The `last` weights do not wait for their turn, or for earlier ones to finish."""
@@ -66,10 +66,15 @@ class Evaluating:
     def summary(self) -> dict[str, Any]:
         return {"evaluation": self._ledger.evaluation or None, "best": self._best}
 
+    @property
+    def _is_on(self) -> bool:
+        given_up = self._started and not self._supervisor.has("evaluator")
+        return self._config.episodes > 0 and not given_up
+
     def _is_due(self) -> bool:
         config, steps = self._config, self._published.steps
         before = self._ledger.evaluation.get("step", 0)
-        if not (config.episodes and self._published.version and steps > before):
+        if not (self._is_on and self._published.version and steps > before):
             return False
         if config.steps:
             return steps // config.steps > before // config.steps

@@ -3,6 +3,7 @@
 import math
 
 from distrl.config.schema import Config, settled
+from distrl.envs.catalog import variant
 from distrl.errors import InputError
 from distrl.experience import SEGMENT_STEPS, Tasks
 from distrl.replay.limiter import least_window
@@ -18,12 +19,9 @@ def fit_to_tasks(config: Config, tasks: Tasks) -> Config:
     config = config.with_values(env={"games": tasks.games}).with_defaults(
         replay={"clip_rewards": atari},
         learner={"lr": 6.25e-5 if mse else 2.5e-4, "adam_eps": 1.5e-4 if mse else 3.125e-4},
-        network={"kind": "resnet_tiny" if atari else "mlp"},
+        network={"kind": "resnet_mini" if atari else "mlp"},
     )
-    config = config.with_defaults(
-        head=_value_range(config, atari),
-        network={"downsample": config.network.kind == "resnet_tiny"},
-    )
+    config = config.with_defaults(head=_value_range(config, atari))
     _check_combination(config, tasks)
     return config
 
@@ -44,8 +42,6 @@ def _check_combination(config: Config, tasks: Tasks) -> None:
         raise InputError(
             f"a Q-table needs one env with discrete states, not {games}; set run.agent=deep"
         )
-    if network.downsample and tasks.kind != "atari" and network.kind != "resnet_tiny":
-        raise InputError(f"network.downsample is for Atari frames, not for {games}")
     if network.experts and network.kind != "impala":
         raise InputError(f"network.experts needs network.kind=impala, not {network.kind}")
     if network.frozen and config.run.init_from is None:
@@ -74,7 +70,7 @@ def fit_to_machine(config: Config, tasks: Tasks, machine: Machine) -> Config:
         return config
     games, cores, learners = len(tasks.games), machine.cores, config.learner.count
     cuda = (config.learner.device or ("cuda" if machine.gpus else "cpu")) == "cuda"
-    inference, tiny = "cpu", config.network.kind in ("mlp", "resnet_tiny")
+    inference, tiny = "cpu", config.network.kind in ("mlp", "resnet_mini", "resnet_tiny")
     if cuda and not tiny:  # dearer than the emulator
         inference = "service" if machine.in_cluster else "gpu"
     config = config.with_defaults(
@@ -82,7 +78,8 @@ def fit_to_machine(config: Config, tasks: Tasks, machine: Machine) -> Config:
         actors={"inference": inference},
     )
     # Few and wide on a GPU, where processes take turns.
-    wide = config.actors.inference == "gpu"
+    threaded = not any(map(variant, tasks.games))  # ALE's vector env plays no variants
+    wide = config.actors.inference == "gpu" and threaded
     config = config.with_defaults(actors={"threads": min(4, cores) if wide else 1})
     threads = settled(config.actors.threads)
     if cuda:  # decoding threads sleep when actors are what the run waits for

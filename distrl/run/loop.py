@@ -107,8 +107,11 @@ class Loop:
     def _wrap_up(self, stop: StopRequest) -> None:
         """Plays the final weights, outside the run's own time and never for long."""
         seconds = max(_WRAP_UP_SECONDS, _WRAP_UP_SHARE * self._ledger.total.seconds)
-        deadline = time.monotonic() + seconds
+        deadline, saved = time.monotonic() + seconds, False
         while not stop.signal and self._job.wrap_up():
+            if not saved and (saved := self._can_save()):
+                self._directory.log("Evaluating the final weights.")
+                self._save("running")
             if time.monotonic() > deadline:
                 self._directory.log(f"The last evaluation took over {seconds:.0f} s; dropping it.")
                 break

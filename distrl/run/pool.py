@@ -24,7 +24,7 @@ class Needs:
     gpus: float = 0
     memory: int = 0
     central: bool = True  # the run needs all of these, near one another; else any number will do
-    optional: bool = False  # the run never waits for these
+    optional: bool = False  # the run neither waits for these nor fails with them
     callers: int = 1  # calls that may run at once
 
 

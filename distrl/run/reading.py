@@ -6,14 +6,12 @@ from functools import partial
 import numpy as np
 
 from distrl.datasets.stream import Stream
-from distrl.experience import SEGMENT_STEPS, Segments
+from distrl.experience import SEGMENT_STEPS, Numbered
 from distrl.replay.segments import numbered
 from distrl.replay.table import Table
 from distrl.run.job import Context
 from distrl.run.replay_service import ReplayService
 from distrl.run.role import Kind, Role, Setup
-
-Numbered = tuple[np.ndarray, Segments]
 
 
 class DatasetReplay(ReplayService):

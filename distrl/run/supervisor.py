@@ -55,6 +55,9 @@ class Supervisor:
         self._planned.add((kind.needs.kind, 0))
         self._plan_at = 0
 
+    def has(self, kind: str) -> bool:
+        return kind in self._kinds
+
     def close(self) -> None:
         while self._roles:
             self.pool.kill(self._roles.popitem()[1].handle)
@@ -155,6 +158,8 @@ class Supervisor:
                 return self._lose(role, f"was cut off ({outcome.error})")
         elif outcome.error is not None:
             # It would only raise again, so a restart would hide the cause.
+            if self._kinds[role.kind].needs.optional:
+                return self._give_up(role, f"failed: {outcome.error}")
             role.calls.popleft().lost()
             outcome.error.args = (f"{role} failed: {outcome.error}",)
             raise outcome.error
@@ -258,8 +263,18 @@ class Supervisor:
         if self._fruitless[role.id] > _FRUITLESS_STARTS or (
             len(losses) == _RESTARTS and losses[-1] - losses[0] < _RESTARTS_SECONDS
         ):
-            raise RunError(f"{role} keeps crashing; the last time, it {how}")
-        self._report("restarts", f"{str(role).capitalize()} {how}; restarting it.")
+            cause = f"keeps crashing; the last time, it {how}"
+            if self._kinds[role.kind].needs.optional:
+                return self._give_up(role, cause)
+            raise RunError(f"{role} {cause}")
+        return self._report("restarts", f"{str(role).capitalize()} {how}; restarting it.")
+
+    def _give_up(self, role: Role, cause: str) -> None:
+        if not role.gone:
+            self._remove(role)
+        del self._kinds[role.kind]
+        self._planned.remove(role.id)
+        self._report("leaves", f"{str(role).capitalize()} {cause}; the run goes on without it.")
 
     def _remove(self, role: Role) -> None:
         together = self._kinds[role.kind].together

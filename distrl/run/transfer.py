@@ -7,7 +7,7 @@ from distrl.errors import InputError
 from distrl.experience import Arrays, Tasks
 from distrl.storage.checkpoints import Checkpoint
 
-_TORSO = [f"network.{key}" for key in ("kind", "width", "experts", "downsample", "center")]
+_TORSO = [f"network.{key}" for key in ("kind", "width", "experts", "center")]
 
 
 def initial_weights(

@@ -4,8 +4,11 @@ import json
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from distrl.config.schema import Config
 from distrl.errors import InputError
@@ -13,6 +16,8 @@ from distrl.experience import Arrays, Tasks
 from distrl.storage.migrations import from_format_1
 from distrl.storage.stores import Store, open_store, reading
 from distrl.storage.tensors import DamagedError, checksum, read_arrays, write_arrays
+
+T = TypeVar("T")
 
 FORMAT = 2
 LATEST, BEST = "checkpoints", "best"
@@ -25,14 +30,20 @@ class Checkpoint:
     state: dict[str, Any]
     parts: dict[str, Arrays]
 
-    @property
+    @cached_property
     def config(self) -> Config:
-        return Config.model_validate(self.state["config"])
+        return self._validated(Config, "config")
 
-    @property
+    @cached_property
     def tasks(self) -> Tasks:
-        saved = self.state["tasks"]
-        return Tasks(tuple(saved["games"]), tuple(saved["actions"]), saved["kind"], saved["size"])
+        return self._validated(Tasks, "tasks")
+
+    def _validated(self, kind: type[T], key: str) -> T:
+        try:
+            return TypeAdapter(kind).validate_python(self.state.get(key))
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"]
+            raise InputError(f"checkpoint {self.number} has unusable {key}: {cause}") from None
 
 
 def folder(number: int, root: str = LATEST) -> str:

@@ -11,6 +11,7 @@ from distrl.config.loading import to_yaml
 from distrl.config.schema import Config
 from distrl.errors import InputError
 from distrl.experience import Arrays
+from distrl.plugins import is_path
 from distrl.storage.checkpoints import BEST, Checkpoint, Checkpoints, folder
 from distrl.storage.migrations import RECIPES
 from distrl.storage.stores import LOCK, Store, reading
@@ -25,7 +26,7 @@ _FIXED = (
     *("replay.n_step", "replay.shards", "data.record", "data.fraction", "data.reward_noise"),
 )
 _RECIPE = ("explore.", "replay.", "learner.", "head.", "network.")
-_NOT_RECIPE = ("head.kind", "network.kind", ".device", ".threads", ".count", ".games_per_batch")
+_NOT_RECIPE = ("head.kind", ".device", ".threads", ".count", ".games_per_batch")
 _LITTER = {LOCK, ".partial", ".DS_Store"}
 
 
@@ -65,7 +66,8 @@ def earlier_recipe(store: Store) -> dict[str, Any]:
         checkpoint = Checkpoints(store).latest(lambda _: None, parts=())
     if checkpoint is None or checkpoint.state["recipes"] == RECIPES:
         return {}
-    settings = checkpoint.config.flat().items()
+    # An import path is never taken from a file that the user did not give.
+    settings = [item for item in checkpoint.config.flat().items() if not is_path(str(item[1]))]
     return {k: v for k, v in settings if k.startswith(_RECIPE) and not k.endswith(_NOT_RECIPE)}
 
 

@@ -7,7 +7,6 @@ RECIPES = 2
 
 
 def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had even bins and whole frames, and no setting for either."""
-    config = state["config"]
-    config["head"]["squash"], config["network"]["downsample"] = 0, False
+    """Format 1 had only even bins, and so no setting for them."""
+    state["config"]["head"]["squash"] = 0
     return state | {"recipes": 1}

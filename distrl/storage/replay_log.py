@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from distrl.experience import Segments
+from distrl.experience import Numbered, Segments
 from distrl.replay import files
 from distrl.replay.segments import numbered
 from distrl.storage.stores import Store
 from distrl.storage.tensors import DamagedError, read_arrays, write_arrays
 from distrl.storage.writer import Writer
-
-Numbered = tuple[np.ndarray, Segments]
 
 
 @dataclass

@@ -68,7 +68,8 @@ class Folder:
 
     def read(self, name: str, most: int | None = None) -> bytes:
         with (path := self._root / name).open("rb") as file:
-            return file.read(most and min(most, path.stat().st_size))
+            size = path.stat().st_size  # 0 for a link to an endless device
+            return file.read(min(most or size, size))
 
     def write(self, name: str, data: bytes) -> None:
         path = self._root / name

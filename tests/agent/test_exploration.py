@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from distrl.agent.exploration import epsilons, explore, ladder_rungs
+from distrl.agent.exploration import Explorer, epsilons, explore, ladder_rungs
 from distrl.agent.tabular import QTable
 from distrl.config.schema import Explore
 
@@ -41,3 +41,13 @@ def test_the_table_breaks_ties_at_random():
     table = QTable([[0.0, -1.0, 0.0]], gamma=0.5, seed=0)
     chosen = Counter(table.act(0, epsilon=0) for _ in range(1000))
     assert set(chosen) == {0, 2} and min(chosen.values()) > 400
+
+
+@pytest.mark.parametrize("repeat", [1, 4])
+def test_held_actions_keep_epsilons_share_and_last_as_long_as_set(repeat):
+    explorer = Explorer(np.full(500, 1000), repeat, np.random.default_rng(0))
+    actions = np.array([explorer.act(np.full(500, 1000), np.full(500, 0.2)) for _ in range(400)])
+    random = actions[50:] < 1000
+    starts = random & (actions[50:] != actions[49:-1])
+    assert random.mean() == pytest.approx(0.2, abs=0.01)
+    assert random.sum() / starts.sum() == pytest.approx(repeat, rel=0.03)

@@ -19,9 +19,9 @@ def test_steps_equal_torchs_muon_and_a_convolution_counts_as_a_matrix():
     torch.manual_seed(0)
     convolution = torch.zeros(8, 4, 3, 3).contiguous(memory_format=torch.channels_last)
     matrix = torch.nn.Parameter(torch.zeros(8, 36))
-    ours = Muon({"weight": convolution}, torch.tensor(0.01), torch.float32)
-    settings = {"weight_decay": 0, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}
-    theirs = torch.optim.Muon([matrix], 0.01, **settings)
+    ours = Muon({"weight": convolution}, torch.tensor(0.1), 1, torch.float32)
+    settings = {"weight_decay": 1, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}
+    theirs = torch.optim.Muon([matrix], 0.1, **settings)
     for gradient in torch.randn(5, 8, 4, 3, 3):
         matrix.grad = gradient.flatten(1)
         theirs.step()

@@ -30,7 +30,8 @@ def q_values(net):
 @pytest.mark.parametrize(
     ("kind", "millions"),
     [
-        *[("mlp", 3.63), ("resnet_tiny", 0.692), ("nature", 1.684), ("impala", 2.08)],
+        *[("mlp", 3.63), ("resnet_tiny", 0.695), ("nature", 1.684), ("impala", 2.08)],
+        ("resnet_mini", 0.3276),
         *[("resnet18", 21.7), ("resnet34", 31.8), ("resnet50", 62.3), ("resnet101", 81.3)],
     ],
 )
@@ -47,11 +48,11 @@ def test_every_torso_gives_each_game_its_own_actions(kind, millions):
 
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
 def test_frames_are_centred_on_their_own_games_mean(precision):
-    net = network("network.downsample=false", precision=precision)
+    net = network("network.kind=resnet_tiny", precision=precision)
     net.mean_frames.random_(256)
     expected = (stacks().float() - net.mean_frames[GAME, None].float()) / 32
     assert torch.equal(net.prepare(stacks(), GAME).float(), expected)
-    plain = network("network.center=false", "network.downsample=false")
+    plain = network("network.center=false", "network.kind=nature")
     assert_close(plain.prepare(stacks(), GAME), stacks() / 255)
 
 
@@ -122,12 +123,12 @@ def test_soft_moe_equals_its_formula_a_slot_at_a_time(experts, slots):
     assert_close(moe(x)[1], torch.cat(expected))
 
 
-@pytest.mark.parametrize("kind", ["nature", "impala", "resnet_tiny", "resnet18"])
-def test_width_multiplies_the_channels_at_either_frame_size(kind):
+@pytest.mark.parametrize("kind", ["nature", "impala", "resnet_mini", "resnet_tiny", "resnet18"])
+def test_width_multiplies_the_channels(kind):
     def channels(net):
         assert q_values(net).shape == (4, 18)
         return [m.out_channels for m in net.modules() if isinstance(m, torch.nn.Conv2d)]
 
-    narrow = network(f"network.kind={kind}", "network.downsample=false")
-    wide = network(f"network.kind={kind}", "network.width=2", "network.downsample=true")
+    narrow = network(f"network.kind={kind}")
+    wide = network(f"network.kind={kind}", "network.width=2")
     assert channels(wide) == [2 * count for count in channels(narrow)]

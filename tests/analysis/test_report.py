@@ -37,6 +37,7 @@ def test_the_page_and_its_files(atari_run, lake_run, tmp_path):
     done = support.distrl("report", atari_run, lake_run, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     page = Page(tmp_path)
+    assert "Optimality gap" in page.text
     assert all(source.startswith("data:") for source in page.sources)
     assert "with no human score: FrozenLake-v1" in page.text and "last 20 training" in page.text
     for name in ("curves_by_frames", "curves_by_time", "values_1"):

@@ -28,6 +28,8 @@ def learner_settings(torso, options):
     return [
         "atari5",
         f"network.kind={torso}",
+        "network.width=1",
+        "eval.episodes=0",
         f"learner.batch_size={size}",
         "env.games=pong,boxing",
     ]

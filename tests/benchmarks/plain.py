@@ -7,11 +7,12 @@ from torch import nn
 
 from distrl.agent.heads import HLGauss
 from distrl.agent.torsos import make_torso
+from distrl.config.schema import Network
 
 
 def plain_network(kind, tasks, outputs):
     """distrl's layers, in PyTorch's own classes."""
-    torso, features = make_torso(kind, tasks)
+    torso, features = make_torso(Network(kind=kind), tasks)
     layers = [
         nn.Linear(m.in_features, m.out_features) if isinstance(m, nn.Linear) else m for m in torso
     ]

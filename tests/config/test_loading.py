@@ -122,10 +122,10 @@ def test_bad_files(saved, content, message):
         ("run.agent=tabular", "discrete states"),
         ("replay.capacity=1e11", "the most that fits is"),
         ("replay.warmup=1e6", "at most 200000"),
-        ("replay.window=100", "would deadlock.*least is 640"),
+        ("replay.window=100", "would deadlock.*least is 768"),
         ("learner.device=cuda", "set learner.device=cpu"),
         ("actors.inference=gpu", "finds no GPU"),
-        ("learner.count=3", "nearest batch is 129"),
+        ("learner.count=3", "nearest batch is 258"),
     ],
 )
 def test_bad_settings(overrides, message):

@@ -23,7 +23,7 @@ SWEEP = [
 
 def test_a_sweep_is_stopped_resumed_and_reported(tmp_path):
     endless = [*support.DISTRL, *SWEEP, "run.steps=1e9", "run.checkpoint_seconds=0.2"]
-    first = tmp_path / "my sweep/head.kind=mse,run.seed=0"
+    first = tmp_path / "my sweep/head.kind=mse+run.seed=0"
     with subprocess.Popen([*endless, "--seeds", "1"], cwd=tmp_path, start_new_session=True) as run:
         until(lambda: summary_of(first).get("updates"))
         os.killpg(run.pid, signal.SIGINT)
@@ -55,7 +55,7 @@ def test_runs_with_several_cores_use_ray_roles_and_a_failure_spares_the_rest(tmp
 def test_the_grid():
     cells = grid("paper-heads", ["head.kind=mse", "learner.lr=[1e-3, 2e-3]"], 1, ["env.games=pong"])
     assert cells == {
-        f"head.kind=mse,learner.lr={lr},run.seed=0": [
+        f"head.kind=mse+learner.lr={lr}+run.seed=0": [
             *("env.games=pong", 'head.kind="mse"', f"learner.lr={lr}", "run.seed=0")
         ]
         for lr in (0.001, 0.002)

@@ -11,6 +11,7 @@ from tests.support import fitted, random_samples
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SETTINGS = ["env.games=pong,boxing,breakout", "actors.envs=6", "learner.target_updates=5"]
+SETTINGS += ["learner.optimiser=adam"]
 
 
 def learner(*overrides):
@@ -50,6 +51,8 @@ def test_the_feed_delivers_every_batch_while_the_gpu_lags():
     [
         (["learner.precision=float32", "learner.compile=false", "learner.max_grad_norm=1"], 0.02),
         (["learner.precision=float32", "learner.compile=false", "head.kind=mse"], 0.02),
+        (["learner.precision=float32", "learner.compile=false", "learner.optimiser=muon"], 0.1),
+        (["learner.precision=float32", "head.kind=c51", "learner.cql=1"], 0.02),
         (["learner.precision=bfloat16"], 0.15),
     ],
 )

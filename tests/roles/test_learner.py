@@ -12,7 +12,7 @@ from tests.support import fitted, random_samples
 
 SETTINGS = ["env.games=freeway,boxing,pong", "actors.envs=3", "learner.batch_size=32"]
 SETTINGS += ["learner.precision=float32", "learner.target_updates=3", "learner.lr=1e-4"]
-SETTINGS += ["learner.optimiser=adam", "head.v_min=-3", "head.v_max=3"]
+SETTINGS += ["learner.optimiser=adam", "replay.n_step=3", "head.v_min=-3", "head.v_max=3"]
 
 
 def setup(*overrides):
@@ -94,6 +94,15 @@ def test_updates_match_the_textbook(overrides):
     np.testing.assert_allclose(np.concatenate([each.errors for each in lessons]), errors, atol=5e-3)
     assert lessons[-1].metrics["grad_norm"] == pytest.approx(last_norm, rel=0.01)
     assert_same_step(learner.weights(), weights, before)
+
+
+def test_stepping_aside_changes_nothing_under_muon_in_bfloat16():
+    config, tasks, samples = setup("learner.optimiser=muon", "learner.precision=bfloat16")
+    plain, fast = (build.learner(config.with_values(learner={"threads": n}), tasks) for n in (1, 2))
+    before = plain.weights()
+    expected, found = plain.train(samples, 0), fast.train(samples, 0)
+    assert found.metrics == pytest.approx(expected.metrics, rel=1e-3)
+    assert_same_step(fast.weights(), plain.weights(), before)
 
 
 def test_a_restored_learner_goes_on_bit_for_bit():

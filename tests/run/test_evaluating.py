@@ -82,3 +82,10 @@ def test_damaged_best_weights_give_way_to_the_latest(atari_run, tmp_path):
     next(run.glob("best/*/weights.safetensors")).write_bytes(b"junk")
     with pytest.warns(UserWarning, match="damaged|latest"):
         assert distrl.load(run, best=True).env_steps == 3000
+
+
+def test_a_failing_evaluator_does_not_end_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("distrl.roles.evaluator.Evaluation.step", lambda _: 1 / 0)
+    summary = distrl.train("cartpole", [*LOCAL, "eval.steps=1000"], tmp_path)
+    assert (summary["status"], summary["best"]) == ("finished", None)
+    assert log_of(tmp_path).count("ZeroDivisionError: division by zero; the run goes on") == 1

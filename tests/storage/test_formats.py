@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 import distrl
 from distrl.analysis.report import write_report
 from distrl.datasets.dataset import Dataset
+from distrl.storage.checkpoints import Checkpoints
+from distrl.storage.stores import open_store
 from tests.support import ROOT, assert_steps_rise, damages
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -71,3 +73,21 @@ def test_a_damaged_checkpoint_is_an_error(tmp_path_factory, name, damage):
         assert "damaged" in str(error)
     else:  # as when a space becomes a tab
         assert (found == distrl.load(FIXTURES / "format-2/tabular").q_values(range(16))).all()
+
+
+@pytest.mark.parametrize(
+    ("claims", "message"),
+    [
+        ({"network": {"kind": "os:abort"}, "games": ["os:abort"]}, "needs the code of os:abort"),
+        ({"network": {"kind": "resnet101", "width": 16}}, "fewer weights than"),
+        ({"network": {"width": 99}}, "unusable config"),
+        ({"actions": [10**6]}, "past distrl's limits"),
+    ],
+)
+def test_a_checkpoints_claims_run_nothing_and_build_nothing(claims, message, tmp_path):
+    saved = Checkpoints(open_store(FIXTURES / "format-1/pong")).read(1, ["weights"])
+    saved.state["config"]["network"] |= claims.get("network", {})
+    saved.state["tasks"] |= {key: value for key, value in claims.items() if key != "network"}
+    Checkpoints(open_store(tmp_path)).write(saved)
+    with pytest.raises(distrl.InputError, match=message):
+        distrl.load(tmp_path)
