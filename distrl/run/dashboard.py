@@ -1,18 +1,18 @@
-"""What TensorBoard is told when a run starts: how to lay it out, and its settings."""
+"""How TensorBoard lays a run out."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 from distrl.config.schema import Config
 from distrl.storage.points import Point, hyperparameters, layout
 
-_GAME_CHARTS = 12
+_GAME_CHARTS, _OVERVIEW_GAMES = 12, 5
 
 
-def dashboard(config: Config) -> dict[str, Point]:
+def dashboard(config: Config, location: str) -> dict[str, Point]:
     games = config.env.games[:_GAME_CHARTS]
     scores = {game: [f"(score|eval)/{re.escape(game)}$"] for game in games}
     if config.run.agent == "tabular":
-        metrics = ["tabular/success_rate"]
         sections = {
             "Against the optimal policy": {
                 "Success rate": ["tabular/.*success_rate"],
@@ -20,10 +20,9 @@ def dashboard(config: Config) -> dict[str, Point]:
             }
         }
     else:
-        metrics = ["eval/IQM", "human_normalised/IQM", "speed/steps_per_second"]
         sections = {
             "Over all games": {
-                "Human-normalised IQM": [".*/IQM"],
+                "Human-normalised IQM": ["(eval|human_normalised)/IQM"],
                 "Human-normalised, by game": ["human_normalised/[a-z]"],
             },
             "Learning": {
@@ -33,5 +32,11 @@ def dashboard(config: Config) -> dict[str, Point]:
             },
             "Speed": {"Per second": ["speed/"], "Share of time waiting": ["waiting/"]},
         }
-    columns = [*metrics, *(f"score/{game}" for game in games)]
-    return layout({"Scores": scores} | sections) | hyperparameters(config.flat(), columns)
+    return layout({"Scores": scores} | sections) | hyperparameters(config.flat(), location)
+
+
+def overview(values: Mapping[str, float], games: Sequence[str]) -> dict[str, float]:
+    """Copies of the headline tags. TensorBoard opens on the first group in ASCII order."""
+    tags = [f"score/{game}" for game in games[:_OVERVIEW_GAMES]]
+    tags += ["human_normalised/IQM"] * (len(games) > 1)
+    return {f"Overview/{tag.partition('/')[2]}": values[tag] for tag in tags if tag in values}

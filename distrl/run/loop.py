@@ -48,7 +48,7 @@ class Loop:
         self._ledger, self._progress = ledger, progress
         saved = directory.resumed.state if directory.resumed else {}
         self._events = Events(directory.store, directory.writer, saved.get("events"))
-        self._monitor = Monitor(ledger, self._events, directory.log)
+        self._monitor = Monitor(ledger, self._events, tasks.games, directory.log)
         self._supervisor = Supervisor(pool, config.run, self._monitor.incident)
         recorder = _recorder(config, tasks, directory, saved.get("dataset"))
         self._context = context = Context(
@@ -68,7 +68,7 @@ class Loop:
         """Returns the summary of a finished or stopped run, and raises if it fails."""
         self._directory.begin(self._summary("running"))
         self._monitor.note("config", to_yaml(self._config))
-        self._events.write(0, dashboard(self._config))
+        self._events.write(0, dashboard(self._config, self._directory.store.location))
         try:
             self._supervisor.start(self._kinds)
             while not (stop.signal or self._is_done()):

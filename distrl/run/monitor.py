@@ -1,13 +1,14 @@
 """Gathers what happens between two log points, and writes it to TensorBoard."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from distrl.envs.catalog import human_normalised
 from distrl.experience import Trial
+from distrl.run.dashboard import overview
 from distrl.run.ledger import Ledger
 from distrl.scores import interquartile_mean
 from distrl.storage.events import Events
@@ -25,8 +26,10 @@ _CLAMPED_SHARE = 0.01
 
 
 class Monitor:
-    def __init__(self, ledger: Ledger, events: Events, say: Callable[[str], None]) -> None:
-        self._ledger, self._events, self._say = ledger, events, say
+    def __init__(
+        self, ledger: Ledger, events: Events, games: Sequence[str], say: Callable[[str], None]
+    ) -> None:
+        self._ledger, self._events, self._games, self._say = ledger, events, games, say
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
@@ -57,7 +60,8 @@ class Monitor:
         if normalised := list(human_normalised(scores).values()):
             points["eval/IQM"] = float(interquartile_mean(normalised))
         if self._ledger.offline:  # these are then the only scores
-            points |= {f"score/{game}": score for game, score in scores.items()}
+            values = {f"score/{game}": score for game, score in scores.items()}
+            points |= values | overview(values, self._games)
         points |= {f"values/{game}": values for game, values in trial.values.items()}
         self._events.write(step, points | {f"play/{g}": clip for g, clip in trial.clips.items()})
 
@@ -84,7 +88,7 @@ class Monitor:
         values |= {f"incidents/{kind}": n for kind, n in self._ledger.incidents.items()}
         values |= {**gauges, **self._normalised(values), **self._waiting(busy, seconds)}
         self._check_clamping(values.get("learner/clamped_share", 0))
-        self._write({**values, **self._spreads})
+        self._write({**values, **overview(values, self._games), **self._spreads})
         self.latest, self._logged, self._logged_steps = values, replace(total), self._ledger.steps
         for gathered in (self._sums, self._counts, self._spreads):
             gathered.clear()

@@ -44,15 +44,12 @@ def layout(sections: Mapping[str, Mapping[str, Sequence[str]]]) -> dict[str, Poi
     return {tag: _string(tag, custom_scalar.PLUGIN_NAME, data.SerializeToString())}
 
 
-def hyperparameters(settings: Mapping[str, Any], metrics: Sequence[str]) -> dict[str, Point]:
-    """For the HParams tab, which then has a column for each of the tags in `metrics`."""
+def hyperparameters(settings: Mapping[str, Any], run: str) -> dict[str, Point]:
+    """For the HParams tab. Given no list of columns, it shows the settings that differ first."""
     plain = {
         k: v if isinstance(v, int | float | str) else json.dumps(v) for k, v in settings.items()
     }
-    columns = hparams.hparams_config_pb(
-        [hparams.HParam(key) for key in plain], [hparams.Metric(tag) for tag in metrics]
-    )
-    return {value.tag: value for value in (*columns.value, *hparams.hparams_pb(plain).value)}
+    return {value.tag: value for value in hparams.hparams_pb(plain, run).value}
 
 
 def _string(tag: str, plugin: str, data: bytes) -> Summary.Value:

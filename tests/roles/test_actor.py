@@ -29,7 +29,7 @@ def rows(segments):
 
 
 def test_games_share_steps_evenly_and_use_their_own_actions():
-    config, tasks = fitted("pong", *SETTINGS, "actors.envs=2")
+    config, tasks = fitted("pong", *SETTINGS, "actors.envs=2", "explore.repeat=1")
     actor = build.actor(config, tasks, seed=0)
     actor.load(Weights(7, build.learner(config, tasks).weights()))
     segments = actor.collect(20, np.array([0.5])).segments

@@ -41,7 +41,7 @@ def test_tensorboard_has_a_layout_settings_histograms_and_clips(atari_run):
     tags = {name: set(events.PluginTagToContent(name)) for name in events.ActivePlugins()}
     assert {"custom_scalars", "hparams"} <= tags.keys() and "config" in tags["text"]
     assert {"values/pong", "learner/q_values"} <= tags["histograms"]
-    assert {"eval/IQM", "eval/pong"} <= tags["scalars"]
+    assert {"eval/IQM", "eval/pong", "Overview/pong"} <= tags["scalars"]
     clip = Image.open(io.BytesIO(events.Tensors("play/pong")[-1].tensor_proto.string_val[2]))
     assert clip.size == (160, 210) and clip.n_frames > 100
 
