@@ -39,9 +39,11 @@ class Tasks:
     size: int  # a screen's side, a vector's length, or the number of states
 
     def __post_init__(self) -> None:
-        sizes = (84,) if self.kind == "atari" else range(1, MAX_INPUTS + 1)
+        largest = 84 if self.kind == "atari" else MAX_INPUTS
         counted = 0 < len(self.games) == len(self.actions) <= MAX_GAMES
-        if not (counted and self.size in sizes and all(0 < n <= MAX_ACTIONS for n in self.actions)):
+        if not (
+            counted and 0 < self.size <= largest and all(0 < n <= MAX_ACTIONS for n in self.actions)
+        ):
             raise ValueError("the games, actions or observations are past distrl's limits")
 
     @property

@@ -15,7 +15,8 @@ from tests import support
 from tests.gyms import Faulty
 from tests.support import SMALL, launched, log_of, scalars_of, summary_of, until
 
-ENDLESS = [*SMALL, "run.steps=1e9", "run.checkpoint_seconds=0.5", "run.log_seconds=0.2"]
+QUICK = [*SMALL, "learner.optimiser=adam", "eval.episodes=0"]
+ENDLESS = [*QUICK, "run.steps=1e9", "run.checkpoint_seconds=0.5", "run.log_seconds=0.2"]
 
 
 def assert_all_end(processes):
@@ -40,7 +41,7 @@ def test_frozenlake_dqn_learns_q_star_and_the_table_runs_after_it(tmp_path):
 @pytest.mark.parametrize("actors", [1, 2, 8])
 def test_the_ratio_holds_throughout_for_any_number_of_actors(actors, tmp_path):
     settings = [f"actors.count={actors}", "run.steps=60_000", "replay.window=2048", "actors.envs=4"]
-    distrl.train("frozenlake-dqn", [*SMALL, *settings], tmp_path)
+    distrl.train("frozenlake-dqn", [*QUICK, *settings], tmp_path)
     points = [(step, n) for step, n in scalars_of(tmp_path)["learner/updates"] if step > 25_000]
     assert len(points) > 5
     assert all(n * 128 / (step - 500) == pytest.approx(2, rel=0.05) for step, n in points)
@@ -91,7 +92,7 @@ def test_training_goes_on_when_any_role_dies_or_hangs(kinds, overrides, tmp_path
 
 
 def test_with_the_learner_paused_actors_wait_and_the_stall_is_named(tmp_path):
-    settings = [*ENDLESS, "run.hang_seconds=600", "run.stall_seconds=20", "replay.window=5000"]
+    settings = [*ENDLESS, "run.hang_seconds=600", "run.stall_seconds=15", "replay.window=5000"]
     with launched(tmp_path / "run", "frozenlake-dqn", *settings) as run:
         run.passes()
         run.roles("Learner")[0].suspend()

@@ -23,6 +23,7 @@ SWEEP = [
 
 def test_a_sweep_is_stopped_resumed_and_reported(tmp_path):
     endless = [*support.DISTRL, *SWEEP, "run.steps=1e9", "run.checkpoint_seconds=0.2"]
+    endless += ["replay.samples_per_step=200"]  # so that it does not get far
     first = tmp_path / "my sweep/head.kind=mse+run.seed=0"
     with subprocess.Popen([*endless, "--seeds", "1"], cwd=tmp_path, start_new_session=True) as run:
         until(lambda: summary_of(first).get("updates"))
