@@ -47,11 +47,15 @@ def call(key: str, name: str, built_in: Mapping[str, Callable[..., Any]], *args:
 
 def modules_beside(names: Iterable[str]) -> list[ModuleType]:
     """The loaded top-level modules that lie beside the named ones, unless they are installed."""
-    tops = {name: module for name, module in sys.modules.copy().items() if "." not in name}
+    tops = {
+        name: module
+        for name, module in sys.modules.copy().items()
+        if "." not in name and name != __package__ and name not in sys.stdlib_module_names
+    }
     homes = {_home(tops.get(name.partition(".")[0])) for name in names}
     homes = {home for home in homes if home and not home.name.endswith("-packages")}
     return [
-        m for name, m in tops.items() if name not in (__package__, "__main__") and _home(m) in homes
+        module for name, module in tops.items() if name != "__main__" and _home(module) in homes
     ]
 
 
