@@ -24,7 +24,7 @@ ROOT = Path(__file__).parent.parent
 DISTRL = [sys.executable, "-m", "distrl"]
 # A deep run that takes a second or two with the local driver.
 SMALL = ["run.steps=3000", "replay.warmup=500", "replay.samples_per_step=2", "learner.device=cpu"]
-SMALL += ["learner.batch_size=128"]
+SMALL += ["learner.batch_size=128", "learner.optimiser=adam"]
 LOCAL = [*SMALL, "run.driver=local"]
 
 

@@ -19,7 +19,7 @@ def test_the_linear_probe_learns_new_last_layers_on_the_same_torso(atari_run, tm
 
 def test_the_stages_are_learned_and_the_files_hold_the_curves(tmp_path):
     np.save(tmp_path / "mine.npy", np.random.default_rng(0).integers(256, size=(16, 40, 30, 3)))
-    options = "--images", tmp_path / "mine.npy", "--updates", 50, "--batch-size", 8
+    options = "--images", tmp_path / "mine.npy", "--updates", 50, "--batch-size", 4
     done = support.distrl("probe", "nonstationary", *options, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     table = np.genfromtxt(tmp_path / "nonstationary.csv", None, delimiter=",", names=True)

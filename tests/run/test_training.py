@@ -78,6 +78,7 @@ def test_fine_tuning_matches_heads_by_name(atari_run, tmp_path):
 def test_the_same_seed_gives_the_same_bits_whenever_checkpoints_fall(tmp_path):
     def weights(name, *overrides):
         settings = ["env.games=pong,freeway", "actors.envs=2", "actors.count=2", "replay.shards=2"]
+        settings += ["learner.optimiser=muon"]
         distrl.train("pong", [*LOCAL, *settings, "run.steps=1200", *overrides], tmp_path / name)
         return max((tmp_path / name).glob("checkpoints/*/weights.safetensors")).read_bytes()
 
