@@ -12,7 +12,7 @@ from typer import Option
 from distrl.cli.options import AsJson, Episodes, Overrides, TrustCode
 from distrl.cli.printing import print_evaluation, say
 
-app = typer.Typer(help="The diagnostics of Farebrother et al. 2024.")
+app = typer.Typer(help="Run a linear probe, or the non-stationary regression test.")
 
 
 @app.command()

@@ -58,7 +58,7 @@ def report(
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
-    """Compare runs on one HTML page, grouped by the settings that differ."""
+    """Compare runs on one HTML page. They are grouped by the settings that differ."""
     from distrl.analysis.report import PAGE, write_report
 
     print_comparison(write_report(run_dirs, out, say, episodes, trust_code), f"{out}/{PAGE}")
@@ -78,7 +78,7 @@ def export(
     best: Best = False,
     trust_code: TrustCode = False,
 ) -> None:
-    """Save one game's policy as a torch.export file or an RLlib RLModule."""
+    """Save one game's policy for torch.export or RLlib."""
     from distrl.export.exporting import export
 
     export(_policy(run_dir, best, trust_code), game, to, out)

@@ -21,7 +21,7 @@ def train(
     ] = None,
     address: Address = None,
 ) -> None:
-    """Train. The same command again resumes the run."""
+    """Train a preset or a file. The same command again resumes the run."""
     from distrl.run.signals import StopRequest
     from distrl.training import train_until
 
@@ -53,7 +53,7 @@ def sweep(
 
 @app.command("presets")
 def show_presets(name: Annotated[str | None, typer.Argument()] = None) -> None:
-    """List the presets, or print every setting of one, with its description, as YAML."""
+    """List the presets, or show one. It is printed as YAML, with every setting described."""
     from distrl.config import presets
 
     if name is None:
