@@ -88,7 +88,7 @@ def plan(
 
 
 def is_finished(planned: Plan) -> bool:
-    checkpoint = Checkpoints(planned.store).latest(lambda _: None, parts=())
+    checkpoint = Checkpoints(planned.store).peek()
     if checkpoint is None or checkpoint.state["summary"]["status"] != "finished":
         return False
     config = planned.config

@@ -13,6 +13,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from distrl.scores import interquartile_mean
+
 Score = TypeVar("Score", float, np.ndarray)
 
 _ROWS = list(csv.DictReader(Path(__file__).with_name("games.csv").read_text().splitlines()))
@@ -77,3 +79,9 @@ def human_normalised(scores: Mapping[str, Score]) -> dict[str, Score]:
         for game, score in scores.items()
         if game in _REFERENCE
     }
+
+
+def normalised_iqm(scores: Mapping[str, float]) -> float | None:
+    """None if no game has a reference score."""
+    normalised = list(human_normalised(scores).values())
+    return float(interquartile_mean(normalised)) if normalised else None

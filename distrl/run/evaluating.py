@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from distrl.config.schema import settled
-from distrl.envs.catalog import human_normalised
+from distrl.envs.catalog import normalised_iqm
 from distrl.experience import Arrays, Trial
 from distrl.run import build
 from distrl.run.job import Context
 from distrl.run.pool import Needs
 from distrl.run.published import Published
 from distrl.run.role import Kind, Role, Setup
-from distrl.scores import interquartile_mean
 
 _LEAST_SECONDS = 30  # before the first evaluation, and between two
 _CORE_SHARE = 0.02
@@ -126,5 +125,5 @@ class Evaluating:
 
 def _merit(scores: dict[str, float]) -> float:
     """The human-normalised IQM, or where no game has a human score, the mean score."""
-    normalised = list(human_normalised(scores).values())
-    return float(interquartile_mean(normalised) if normalised else np.mean([*scores.values()]))
+    iqm = normalised_iqm(scores)
+    return float(np.mean([*scores.values()])) if iqm is None else iqm

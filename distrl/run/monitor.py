@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from distrl.envs.catalog import human_normalised
+from distrl.envs.catalog import human_normalised, normalised_iqm
 from distrl.experience import Trial
 from distrl.run.dashboard import overview
 from distrl.run.ledger import Ledger
-from distrl.scores import interquartile_mean
 from distrl.storage.events import Events
 from distrl.storage.points import Point
 
@@ -57,8 +56,8 @@ class Monitor:
 
     def evaluated(self, step: int, scores: Mapping[str, float], trial: Trial) -> None:
         points: dict[str, Point] = {f"eval/{game}": score for game, score in scores.items()}
-        if normalised := list(human_normalised(scores).values()):
-            points["eval/IQM"] = float(interquartile_mean(normalised))
+        if (iqm := normalised_iqm(scores)) is not None:
+            points["eval/IQM"] = iqm
         if self._ledger.offline:  # these are then the only scores
             values = {f"score/{game}": score for game, score in scores.items()}
             points |= values | overview(values, self._games)
@@ -114,9 +113,8 @@ class Monitor:
     def _normalised(self, values: Mapping[str, float]) -> dict[str, float]:
         new = {tag[6:]: value for tag, value in values.items() if tag.startswith("score/")}
         found = {f"human_normalised/{g}": value for g, value in human_normalised(new).items()}
-        if found:
-            recent = list(human_normalised(self._ledger.scores).values())
-            found["human_normalised/IQM"] = float(interquartile_mean(recent))
+        if found and (iqm := normalised_iqm(self._ledger.scores)) is not None:
+            found["human_normalised/IQM"] = iqm
         return found
 
     def _waiting(self, busy: Mapping[str, tuple[float, int]], seconds: float) -> dict[str, float]:

@@ -72,6 +72,10 @@ class Checkpoints:
                 say(f"Checkpoint {number} is damaged or unfinished ({error}); falling back.")
         return None
 
+    def peek(self) -> Checkpoint | None:
+        """The newest sound manifest, with no parts and no word of those passed over."""
+        return self.latest(lambda _: None, parts=())
+
     def read(self, number: int, parts: Collection[str] | None = None) -> Checkpoint:
         manifest = self._manifest(number)
         loaded = {

@@ -56,14 +56,14 @@ def _check(store: Store, config: Config) -> None:
         raise InputError(f"{store.location} holds other files than a run's; pick another --run-dir")
     if names and summary["format"] not in range(1, FORMAT + 1):
         raise InputError(f"{store.location} was written by a newer distrl; upgrade distrl")
-    if checkpoint := Checkpoints(store).latest(lambda _: None, parts=()):
+    if checkpoint := Checkpoints(store).peek():
         check_same_run(store.location, checkpoint.config, config)
 
 
 def earlier_recipe(store: Store) -> dict[str, Any]:
     """The settings of a run that began before the presets last changed; else nothing."""
     with reading(store):
-        checkpoint = Checkpoints(store).latest(lambda _: None, parts=())
+        checkpoint = Checkpoints(store).peek()
     if checkpoint is None or checkpoint.state["recipes"] == RECIPES:
         return {}
     # An import path is never taken from a file that the user did not give.
