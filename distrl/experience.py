@@ -15,6 +15,7 @@ from itertools import chain
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 # T. A sample decodes its whole segment, so longer ones are slower to read and smaller to hold.
 SEGMENT_STEPS = 8
@@ -27,6 +28,12 @@ MAX_GAMES, MAX_ACTIONS = 1024, 4096
 MAX_INPUTS = 65_536  # numbers in a vector observation, or states
 
 Arrays = dict[str, np.ndarray]
+
+
+def end_bits(terminated: ArrayLike, truncated: ArrayLike, life_lost: ArrayLike = 0) -> np.ndarray:
+    """A step that ends the game is not also cut short."""
+    ended = np.where(terminated, TERMINATED, np.where(truncated, TRUNCATED, 0))
+    return (ended | np.where(life_lost, LIFE_LOST, 0)).astype(np.uint8)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from distrl.errors import InputError, RunError
 from distrl.run.build import users_modules, with_users_code
 from distrl.run.machine import this_machine
 from distrl.run.signals import StopRequest
+from distrl.storage.checkpoints import Checkpoints
 from distrl.storage.outputs import write_file
 from distrl.storage.stores import open_store
 from distrl.training import inside_ray, is_finished, plan, train_until
@@ -49,7 +50,11 @@ def sweep(
     plans = {
         folder: plan(source, _anchored(source, cell), folder) for folder, cell in cells.items()
     }
-    left = {folder: each.config for folder, each in plans.items() if not is_finished(each)}
+    left = {
+        folder: each.config
+        for folder, each in plans.items()
+        if not is_finished(each.config, Checkpoints(each.store).peek())
+    }
     say(f"{len(plans)} runs, of which {len(plans) - len(left)} are finished already.")
     write_file(f"{root}/{_MARKER}", b"")
     failures = _run_all(left, address, share, say) if left else {}

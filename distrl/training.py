@@ -26,7 +26,7 @@ from distrl.run.pool import Pool, local_pool
 from distrl.run.progress import Progress
 from distrl.run.signals import StopRequest
 from distrl.run.transfer import initial_weights
-from distrl.storage.checkpoints import Checkpoints, folder, read_weights
+from distrl.storage.checkpoints import Checkpoint, folder, read_weights
 from distrl.storage.directory import RunDirectory, check_directory, earlier_recipe, open_directory
 from distrl.storage.stores import Store, open_store
 
@@ -87,11 +87,10 @@ def plan(
     return Plan(config, tasks, store, datasets, _initial(store, config, tasks, notes), notes)
 
 
-def is_finished(planned: Plan) -> bool:
-    checkpoint = Checkpoints(planned.store).peek()
+def is_finished(config: Config, checkpoint: Checkpoint | None) -> bool:
+    """Whether the run finished, and its budget has not been raised since."""
     if checkpoint is None or checkpoint.state["summary"]["status"] != "finished":
         return False
-    config = planned.config
     return Ledger(config.run, checkpoint.state["ledger"], 0, config.offline).is_spent
 
 
@@ -114,15 +113,15 @@ def train_until(
         machine = cluster.machine() if cluster else this_machine(_may_use_gpu(config))
         config = fit_to_machine(config, tasks, machine)
         directory = stack.enter_context(open_directory(store, config, progress.say))
-        saved = directory.resumed.state["ledger"] if directory.resumed else None
-        ledger = Ledger(config.run, saved, launched, config.offline)
-        if summary := _already_finished(directory, ledger, progress):
-            return summary
+        resumed = directory.resumed
+        ledger = Ledger(config.run, resumed and resumed.state["ledger"], launched, config.offline)
+        if resumed and is_finished(config, resumed):
+            return _leave_finished(directory, resumed, ledger, progress)
 
         directory.notes += [*notes, _greeting(config, tasks, directory, ledger)]
         stack.enter_context(stop.listening())
         pool = stack.enter_context(_pool(config, machine, cluster))
-        stack.enter_context(stop.listening())
+        stack.enter_context(stop.listening())  # again, since `ray.init` takes SIGTERM
         stack.enter_context(progress)
         return Loop(config, tasks, directory, ledger, pool, progress, initial, datasets).run(stop)
 
@@ -183,12 +182,9 @@ def _initial(store: Store, config: Config, tasks: Tasks, notes: list[str]) -> Ar
     return initial_weights(source, config, tasks, notes.append)
 
 
-def _already_finished(
-    directory: RunDirectory, ledger: Ledger, progress: Progress
-) -> dict[str, Any] | None:
-    resumed = directory.resumed
-    if not (resumed and ledger.is_spent and resumed.state["summary"]["status"] == "finished"):
-        return None
+def _leave_finished(
+    directory: RunDirectory, resumed: Checkpoint, ledger: Ledger, progress: Progress
+) -> dict[str, Any]:
     if directory.summary.get("status") != "finished":  # it was killed in its last moment
         directory.write_summary(resumed.state["summary"] | {"checkpoint": folder(resumed.number)})
         directory.writer.drain()

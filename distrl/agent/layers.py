@@ -56,6 +56,14 @@ class Flatten(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
+class FlattenWithPeaks(Flatten):
+    """Appends each channel's maximum, which says what is on the screen wherever it is."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        peaks = nn.functional.max_pool2d(x, x.shape[2:]).flatten(1)
+        return torch.cat([super().forward(x), 2 * peaks], 1)  # doubled, being so outnumbered
+
+
 class Residual(nn.Module):
     """Impala's block: two pre-activated 3x3 convolutions around a skip."""
 

@@ -26,7 +26,7 @@ class QNetwork(nn.Module):
         super().__init__()
         self.tasks = tasks
         self.centered = config.center and tasks.kind == "atari"
-        self._dueling, self._halving = config.dueling, config.kind == HALVING
+        self._dueling, self._halving = config.dueling, config.kind in HALVING
         self._precision = precision
         self.head = make_head(head)
         self.torso, features = make_torso(config, tasks)
@@ -51,9 +51,8 @@ class QNetwork(nn.Module):
             return observations[:, 0]
         x, scale = interleaved(self.shrunk(observations)), 1 / 255
         if self.centered:  # in int16, which is exact and the quickest on a CPU
-            means = interleaved(
-                self.shrunk(self.mean_frames[:, None]).expand(-1, 4, -1, -1)
-            ).short()
+            means = self.shrunk(self.mean_frames[:, None])
+            means = interleaved(means.expand(-1, 4, -1, -1)).short()
             own = means.index_select(0, game) if len(means) > 1 else means
             x, scale = x.short().sub_(own), 1 / 32
         return x.to(self._precision).mul_(scale).permute(0, 3, 1, 2)
@@ -88,10 +87,8 @@ class QNetwork(nn.Module):
         """A copy that plays just this game, as its game 0."""
         one, tasks, own = copy.deepcopy(self), self.tasks, slice(game, game + 1)
         one.tasks = replace(tasks, games=tasks.games[own], actions=tasks.actions[own])
-        one.games.layers, one.legal = (
-            one.games.layers[own],
-            one.legal[own, : tasks.actions[game]].clone(),
-        )
+        one.games.layers = one.games.layers[own]
+        one.legal = one.legal[own, : tasks.actions[game]].clone()
         if self.centered:
             one.mean_frames = one.mean_frames[own].clone()
         return one

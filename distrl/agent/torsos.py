@@ -9,7 +9,7 @@ from torch import nn
 
 from distrl import plugins
 from distrl.agent import resnet
-from distrl.agent.layers import Flatten, Linear, Residual
+from distrl.agent.layers import Flatten, FlattenWithPeaks, Linear, Residual
 from distrl.agent.soft_moe import SoftMoE
 from distrl.config.schema import Network, settled
 from distrl.errors import InputError
@@ -17,11 +17,11 @@ from distrl.experience import Tasks
 
 Shape = tuple[int, ...]  # of one input: (4, side, side) for Atari, else (numbers,)
 Torso = tuple[nn.Module, int]
-HALVING = "resnet_mini"  # the torso that takes frames at half size
+HALVING = ("resnet_pool", "resnet_mini")  # the torsos that take frames at half size
 
 
 def make_torso(config: Network, tasks: Tasks) -> Torso:
-    side = tasks.size // 2 if config.kind == HALVING else tasks.size
+    side = tasks.size // 2 if config.kind in HALVING else tasks.size
     shape = (tasks.history, side, side) if tasks.kind == "atari" else (tasks.size,)
     kind = settled(config.kind)
     ours = {name: partial(make, config) for name, make in TORSOS.items()}
@@ -92,6 +92,19 @@ def _resnet_mini(config: Network, shape: Shape) -> Torso:
     return nn.Sequential(*layers), 256
 
 
+def _resnet_pool(config: Network, shape: Shape) -> Torso:
+    """resnet_mini with max pooling, so that what is learnt in one place also holds in others."""
+    narrow, middle, wide = (channels * config.width for channels in (16, 32, 64))
+    layers = [nn.Conv2d(4, narrow, 4, 2), _relu(), nn.Conv2d(narrow, middle, 4, 2)]
+    layers += [Residual(middle), Residual(middle), _relu(), nn.Conv2d(middle, wide, 3, padding=1)]
+    layers += [nn.MaxPool2d(3, 2), _relu(), FlattenWithPeaks(), Linear(wide * (4 * 4 + 1), 256)]
+    torso = nn.Sequential(*layers, nn.LayerNorm(256), _relu())
+    for name, parameter in torso.named_parameters():
+        if name.endswith("bias"):  # a centred background then starts out as silence
+            nn.init.zeros_(parameter)
+    return torso, 256
+
+
 def _resnet(depth: int, config: Network, shape: Shape) -> Torso:
     return resnet.resnet(depth, config.width), resnet.FEATURES
 
@@ -105,6 +118,7 @@ def _mlp(config: Network, shape: Shape) -> Torso:
 TORSOS: dict[str, Callable[[Network, Shape], Torso]] = {
     "nature": _nature,
     "impala": _impala,
+    "resnet_pool": _resnet_pool,
     "resnet_mini": _resnet_mini,
     "resnet_tiny": _resnet_tiny,
     **{f"resnet{depth}": partial(_resnet, depth) for depth in resnet.BLOCKS},

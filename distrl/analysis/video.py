@@ -61,11 +61,9 @@ class _Play:
                 screen, f"{self.game}   score {self.score:g}", prediction, action[0]
             )
             step, episodes = envs.step(action)
-            self.steps, self.score, over = (
-                self.steps + 1,
-                self.score + step.rewards[0],
-                bool(episodes),
-            )
+            self.steps += 1
+            self.score += step.rewards[0]
+            over = bool(episodes)
             yield picture
 
     def _predict(self, observations: np.ndarray) -> Prediction:

@@ -205,7 +205,7 @@ class Head(Section):
 
 class Network(Section):
     kind: Kind | None = None
-    """resnet_mini (auto), resnet_tiny, resnet18/34/50/101, nature, impala, mlp, module:Class."""
+    """resnet_pool (auto), resnet_mini/tiny, resnet18/34/50/101, nature, impala, mlp, module:X."""
     width: Annotated[int, Field(ge=1, le=16)] = 1
     """Multiplies the channels of every convolution, or the units of an mlp."""
     experts: Annotated[int, Field(ge=0, le=64)] = 0

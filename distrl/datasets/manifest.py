@@ -1,14 +1,14 @@
 """dataset.json: what a dataset's shard files hold."""
 
-import json
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from distrl.config.schema import Env
 from distrl.errors import InputError
 from distrl.experience import Tasks
-from distrl.storage.checkpoints import digest
+from distrl.storage.sealed import sealed, unsealed
+from distrl.storage.tensors import DamagedError
 
 FORMAT = 1
 NAME = "dataset.json"
@@ -56,17 +56,14 @@ class Manifest(BaseModel):
         return self
 
     def to_bytes(self) -> bytes:
-        fields = {"format": FORMAT} | self.model_dump(mode="json")
-        return json.dumps(fields | {"sha256": digest(fields)}).encode()
+        return sealed({"format": FORMAT} | self.model_dump(mode="json"))
 
     @classmethod
     def from_bytes(cls, data: bytes, origin: str) -> Self:
         try:
-            fields: dict[str, Any] = dict(json.loads(data))
-        except (ValueError, TypeError, RecursionError):
-            raise InputError(f"{origin} is damaged: it is not a JSON object") from None
-        if fields.pop("sha256", None) != digest(fields):
-            raise InputError(f"{origin} is damaged: it fails its checksum")
+            fields = unsealed(data, "it")
+        except DamagedError as error:
+            raise InputError(f"{origin} is damaged: {error}") from None
         if (found := fields.pop("format", None)) != FORMAT:
             raise InputError(f"{origin} has format {found}, not {FORMAT}; upgrade distrl")
         try:

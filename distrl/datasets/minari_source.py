@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class MinariSource:
         try:
             import minari
         except ImportError:
-            raise InputError("reading Minari needs the extra: pip install '.[minari]'") from None
+            raise InputError("Minari needs the extra: pip install 'distrl[minari]'") from None
         try:
             metadata = json.loads((self._data / "metadata.json").read_bytes())
             if not {"observation_space", "action_space"} <= metadata.keys():
@@ -79,7 +79,7 @@ class MinariSource:
 
     def _moves(self, episode: Any) -> Iterator[Move]:
         space, observations = self._dataset.observation_space, episode.observations
-        frames = (self._to_frame()(_row(observations, t)) for t in range(len(episode) + 1))
+        frames = (self._frame(_row(observations, t)) for t in range(len(episode) + 1))
         actions = episode.actions - getattr(self._dataset.action_space, "start", 0)
         if not (
             np.isin(actions, range(self.tasks.actions[0])) & np.isfinite(episode.rewards)
@@ -94,13 +94,13 @@ class MinariSource:
         for step in zip(actions.tolist(), episode.rewards.tolist(), frames, ends, strict=True):
             yield Move(first, *step)
 
-    def _to_frame(self) -> Callable[[Any], Any]:
+    def _frame(self, observation: Any) -> Any:
         space = self._dataset.observation_space
         if self.tasks.kind == "atari":
-            return lambda screen: to_frame(cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY))
+            return to_frame(cv2.cvtColor(observation, cv2.COLOR_RGB2GRAY))
         if isinstance(space, spaces.Discrete):
-            return lambda state: state - space.start
-        return lambda observation: spaces.flatten(space, observation)
+            return observation - space.start
+        return spaces.flatten(space, observation)
 
     def _unreadable(self, error: Exception) -> InputError:
         return InputError(f"cannot read the Minari dataset {self._data}: {error}")

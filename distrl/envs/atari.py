@@ -4,7 +4,7 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
 from distrl.config.schema import Env
-from distrl.experience import LIFE_LOST, TERMINATED, TRUNCATED, Step
+from distrl.experience import Step, end_bits
 
 
 class AtariEnvs:
@@ -30,12 +30,11 @@ class AtariEnvs:
 
     def receive(self) -> Step:
         observations, rewards, terminated, _, info = self._envs.recv()
-        truncated = (info["episode_frame_number"] >= self._max_frames) & ~terminated
+        truncated = info["episode_frame_number"] >= self._max_frames
         frames = observations[:, -1]
-        life_lost = info["lives"] < self._lives
-        ends = terminated * TERMINATED | truncated * TRUNCATED | life_lost * LIFE_LOST
+        ends = end_bits(terminated, truncated, info["lives"] < self._lives)
         if (over := terminated | truncated).any():
             # At once, where autoreset would spend a filler step.
             observations, info = self._envs.reset(options={"reset_mask": over})
         self._lives = info["lives"]
-        return Step(frames, rewards, ends.astype(np.uint8), observations)
+        return Step(frames, rewards, ends, observations)

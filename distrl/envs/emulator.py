@@ -6,7 +6,7 @@ import numpy as np
 
 from distrl.config.schema import Env
 from distrl.envs import catalog
-from distrl.experience import LIFE_LOST, TERMINATED, TRUNCATED, Step
+from distrl.experience import Step, end_bits
 
 
 def load(rom: str, seed: int = 0, sticky: float = 0) -> ale_py.ALEInterface:
@@ -50,12 +50,12 @@ class Emulator:
                 ale.getScreenGrayscale(self._screens[index - 2])
         frame = to_frame(np.maximum(*self._screens))  # some sprites show on every other screen
         terminated = ale.game_over(with_truncation=False)
-        truncated = not terminated and ale.getEpisodeFrameNumber() >= self._max_frames
-        ends = terminated * TERMINATED | truncated * TRUNCATED | (ale.lives() < lives) * LIFE_LOST
+        truncated = ale.getEpisodeFrameNumber() >= self._max_frames
+        ends = end_bits(terminated, truncated, ale.lives() < lives)
         self._stack[:-1], self._stack[-1] = self._stack[1:], frame
         if terminated or truncated:
             self._reset()
-        return Step(frame[None], np.array([reward]), np.array([ends], np.uint8), self._stack[None])
+        return Step(frame[None], np.array([reward]), ends[None], self._stack[None])
 
     def picture(self) -> np.ndarray:
         """(210, 160, 3) uint8."""

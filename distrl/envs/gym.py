@@ -9,7 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from distrl import plugins
 from distrl.config.schema import Env
-from distrl.experience import TERMINATED, TRUNCATED, Step
+from distrl.experience import Step, end_bits
 
 
 def spec_of(game: str) -> EnvSpec:
@@ -59,10 +59,10 @@ class GymEnvs:
         for env, action in zip(self._envs, self._actions, strict=True):
             frame, reward, terminated, truncated, _ = env.step(action)
             frame = np.array(frame)  # an env may reuse its array in `reset`
-            end = TERMINATED * bool(terminated) | TRUNCATED * bool(truncated)
-            rows.append((frame, float(reward), end, env.reset()[0] if end else frame))
-        frames, rewards, ends, observations = map(np.array, zip(*rows, strict=True))
-        return Step(frames, rewards, ends.astype(np.uint8), observations[:, None])
+            following = env.reset()[0] if terminated or truncated else frame
+            rows.append((frame, float(reward), terminated, truncated, following))
+        frames, rewards, *ends, observations = map(np.array, zip(*rows, strict=True))
+        return Step(frames, rewards, end_bits(*ends), observations[:, None])
 
     def picture(self) -> np.ndarray:
         """The first env's, if they were made with render_mode="rgb_array"."""

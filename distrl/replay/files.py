@@ -15,10 +15,8 @@ def pack(numbers: np.ndarray, segments: Segments) -> Arrays:
 
 def unpack(arrays: Arrays) -> tuple[np.ndarray, Segments]:
     columns = dict(arrays)
-    numbers, frames = (
-        columns.pop("number"),
-        Blobs(columns.pop("frames"), columns.pop("frame_bounds")),
-    )
+    numbers = columns.pop("number")
+    frames = Blobs(columns.pop("frames"), columns.pop("frame_bounds"))
     return numbers, Segments(**columns, frames=frames)
 
 

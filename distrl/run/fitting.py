@@ -11,6 +11,7 @@ from distrl.run.machine import Machine
 
 _ATARI_BYTES = 450  # a transition: the average of many games, with some room
 _SQUASH = 0.5
+_TINY = ("mlp", "resnet_pool", "resnet_mini", "resnet_tiny")  # cheaper than the emulator
 _RAW_REWARD = 100  # a mean per step that no agent is likely to pass
 
 
@@ -19,7 +20,7 @@ def fit_to_tasks(config: Config, tasks: Tasks) -> Config:
     config = config.with_values(env={"games": tasks.games}).with_defaults(
         replay={"clip_rewards": atari},
         learner={"lr": 6.25e-5 if mse else 2.5e-4, "adam_eps": 1.5e-4 if mse else 3.125e-4},
-        network={"kind": "resnet_mini" if atari else "mlp"},
+        network={"kind": "resnet_pool" if atari else "mlp"},
     )
     config = config.with_defaults(head=_value_range(config, atari))
     _check_combination(config, tasks)
@@ -70,8 +71,8 @@ def fit_to_machine(config: Config, tasks: Tasks, machine: Machine) -> Config:
         return config
     games, cores, learners = len(tasks.games), machine.cores, config.learner.count
     cuda = (config.learner.device or ("cuda" if machine.gpus else "cpu")) == "cuda"
-    inference, tiny = "cpu", config.network.kind in ("mlp", "resnet_mini", "resnet_tiny")
-    if cuda and not tiny:  # dearer than the emulator
+    inference, tiny = "cpu", config.network.kind in _TINY
+    if cuda and not tiny:
         inference = "service" if machine.in_cluster else "gpu"
     config = config.with_defaults(
         learner={"device": "cuda" if cuda else "cpu", "games_per_batch": games if cuda else 5},

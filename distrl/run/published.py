@@ -15,11 +15,8 @@ class Published:
         self.shared: Any = None  # stands for their `Weights` in calls
 
     def set(self, arrays: Arrays) -> None:
-        self.arrays, self.version, self.steps = (
-            arrays,
-            self._ledger.total.updates,
-            self._ledger.steps,
-        )
+        self.arrays = arrays
+        self.version, self.steps = self._ledger.total.updates, self._ledger.steps
         self.shared = self._pool.share(Weights(self.version, arrays))
 
     @property

@@ -1,6 +1,5 @@
 """Checkpoints: numbered folders of safetensors, complete once their manifest is written."""
 
-import json
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -14,8 +13,9 @@ from distrl.config.schema import Config
 from distrl.errors import InputError
 from distrl.experience import Arrays, Tasks
 from distrl.storage.migrations import from_format_1
+from distrl.storage.sealed import sealed, unsealed
 from distrl.storage.stores import Store, open_store, reading
-from distrl.storage.tensors import DamagedError, checksum, read_arrays, write_arrays
+from distrl.storage.tensors import DamagedError, read_arrays, write_arrays
 
 T = TypeVar("T")
 
@@ -96,8 +96,7 @@ class Checkpoints:
                 for part, arrays in checkpoint.parts.items()
             }
             manifest = {"format": FORMAT, "parts": parts, "state": checkpoint.state}
-            signed = manifest | {"sha256": digest(manifest)}
-            self._store.write(f"{where}/manifest.json", json.dumps(signed).encode())
+            self._store.write(f"{where}/manifest.json", sealed(manifest))
         except OSError:
             self._remove(checkpoint.number)  # on a full disk, this frees room to report it
             raise
@@ -121,13 +120,9 @@ class Checkpoints:
     def _manifest(self, number: int) -> dict[str, Any]:
         name = f"{self._folder(number)}/manifest.json"
         try:
-            manifest = dict(json.loads(self._store.read(name, _MANIFEST_BYTES)))
+            manifest = unsealed(self._store.read(name, _MANIFEST_BYTES), "its manifest")
         except FileNotFoundError:
             raise DamagedError("it has no manifest") from None
-        except (ValueError, TypeError, RecursionError):
-            raise DamagedError("its manifest is not JSON") from None
-        if manifest.pop("sha256", None) != digest(manifest):
-            raise DamagedError("its manifest fails its checksum")
         if manifest["format"] not in range(1, FORMAT + 1):
             raise InputError(
                 f"{self._store.location} has a checkpoint of format {manifest['format']}, "
@@ -143,10 +138,6 @@ class Checkpoints:
             self._store.names(self._folder(number)), key=lambda n: "manifest" not in n
         ):
             self._store.remove(name)
-
-
-def digest(manifest: dict[str, Any]) -> str:
-    return checksum(json.dumps(manifest, sort_keys=True).encode())
 
 
 def read_weights(

@@ -3,7 +3,7 @@
 from typing import Any
 
 # Raised when presets change. A run goes on with the settings that it began with.
-RECIPES = 2
+RECIPES = 3
 
 
 def from_format_1(state: dict[str, Any]) -> dict[str, Any]:

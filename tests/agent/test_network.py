@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from distrl.agent import frames
 from distrl.agent.game_layers import GameLayers
-from distrl.agent.layers import Linear
+from distrl.agent.layers import FlattenWithPeaks, Linear
 from distrl.agent.network import QNetwork
 from tests.support import fitted
 
@@ -31,7 +31,7 @@ def q_values(net):
     ("kind", "millions"),
     [
         *[("mlp", 3.63), ("resnet_tiny", 0.695), ("nature", 1.684), ("impala", 2.08)],
-        ("resnet_mini", 0.3276),
+        *[("resnet_mini", 0.3276), ("resnet_pool", 0.344)],
         *[("resnet18", 21.7), ("resnet34", 31.8), ("resnet50", 62.3), ("resnet101", 81.3)],
     ],
 )
@@ -99,6 +99,14 @@ def test_the_fast_linear_layer_is_the_plain_one():
     assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
+def test_peaks_follow_the_flat_features_and_ignore_position():
+    x = torch.rand(2, 5, 4, 4)
+    here, moved = FlattenWithPeaks()(x), FlattenWithPeaks()(x.roll((1, 2), (2, 3)))
+    assert torch.equal(here[:, :80], x.permute(0, 2, 3, 1).flatten(1))
+    assert torch.equal(here[:, 80:], 2 * x.amax((2, 3)))
+    assert torch.equal(here[:, 80:], moved[:, 80:])
+
+
 def test_halving_equals_average_pooling(monkeypatch):
     expected = (F.avg_pool2d(stacks().float(), 2) + 0.5).floor().byte()
     assert torch.equal(frames.halved(stacks()), expected)
@@ -123,7 +131,7 @@ def test_soft_moe_equals_its_formula_a_slot_at_a_time(experts, slots):
     assert_close(moe(x)[1], torch.cat(expected))
 
 
-@pytest.mark.parametrize("kind", ["nature", "impala", "resnet_mini", "resnet_tiny", "resnet18"])
+@pytest.mark.parametrize("kind", ["nature", "impala", "resnet_pool", "resnet_tiny", "resnet18"])
 def test_width_multiplies_the_channels(kind):
     def channels(net):
         assert q_values(net).shape == (4, 18)

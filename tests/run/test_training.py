@@ -71,7 +71,7 @@ def test_fine_tuning_matches_heads_by_name(atari_run, tmp_path):
     stacks = np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)
     old, new = (distrl.load(path).q_values(stacks, "pong") for path in (atari_run, tmp_path / "a"))
     np.testing.assert_allclose(new, old, atol=1e-5)
-    with pytest.raises(distrl.InputError, match=r"network\.kind=resnet_mini"):
+    with pytest.raises(distrl.InputError, match=r"network\.kind=resnet_pool"):
         distrl.train("dqn", [*LOCAL, f"run.init_from={atari_run}"], tmp_path / "b")
 
 
