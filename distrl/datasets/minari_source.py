@@ -30,7 +30,7 @@ class MinariSource:
         try:
             import minari
         except ImportError:
-            raise InputError("Minari needs the extra: pip install 'distrl[minari]'") from None
+            raise InputError("install Minari with: pip install 'minari[arrow,hdf5]'") from None
         try:
             metadata = json.loads((self._data / "metadata.json").read_bytes())
             if not {"observation_space", "action_space"} <= metadata.keys():

@@ -19,5 +19,5 @@ def export(policy: Policy, game: str | None, to: str, out: Path) -> None:
     try:
         from distrl.export.rllib import save_module  # RLlib takes seconds to load
     except ImportError as error:
-        raise InputError(f"{error}; RLlib needs the extra: pip install 'distrl[rllib]'") from None
+        raise InputError(f"{error}; install RLlib with: pip install 'ray[rllib]'") from None
     return save_module(to_program(policy, index), policy.tasks, index, out)
