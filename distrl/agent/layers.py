@@ -49,6 +49,23 @@ def _times_transposed(a: Tensor, b: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
 
 
+class Motion(nn.Module):
+    """Four frames to their three differences, and the last at half strength.
+
+    Large still things, such as a wall or a score, then no longer drown a small moving one.
+    """
+
+    mix: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        mix = [[-1, 0, 0, 0], [1, -1, 0, 0], [0, 1, -1, 0], [0, 0, 1, 0.5]]
+        self.register_buffer("mix", torch.tensor(mix), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.movedim(1, -1) @ self.mix).movedim(-1, 1)  # channels-last, so with no copy
+
+
 class Flatten(nn.Module):
     """In channels-last order, which needs no copy."""
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from distrl import plugins
 from distrl.agent import resnet
-from distrl.agent.layers import Flatten, FlattenWithPeaks, Linear, Residual
+from distrl.agent.layers import Flatten, FlattenWithPeaks, Linear, Motion, Residual
 from distrl.agent.soft_moe import SoftMoE
 from distrl.config.schema import Network, settled
 from distrl.errors import InputError
@@ -93,9 +93,9 @@ def _resnet_mini(config: Network, shape: Shape) -> Torso:
 
 
 def _resnet_pool(config: Network, shape: Shape) -> Torso:
-    """resnet_mini with max pooling, so that what is learnt in one place also holds in others."""
+    """resnet_mini on motion, with max pooling: what is learnt in one place holds in others."""
     narrow, middle, wide = (channels * config.width for channels in (16, 32, 64))
-    layers = [nn.Conv2d(4, narrow, 4, 2), _relu(), nn.Conv2d(narrow, middle, 4, 2)]
+    layers = [Motion(), nn.Conv2d(4, narrow, 4, 2), _relu(), nn.Conv2d(narrow, middle, 4, 2)]
     layers += [Residual(middle), Residual(middle), _relu(), nn.Conv2d(middle, wide, 3, padding=1)]
     layers += [nn.MaxPool2d(3, 2), _relu(), FlattenWithPeaks(), Linear(wide * (4 * 4 + 1), 256)]
     torso = nn.Sequential(*layers, nn.LayerNorm(256), _relu())

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from distrl.agent import frames
 from distrl.agent.game_layers import GameLayers
-from distrl.agent.layers import FlattenWithPeaks, Linear
+from distrl.agent.layers import FlattenWithPeaks, Linear, Motion
 from distrl.agent.network import QNetwork
 from tests.support import fitted
 
@@ -97,6 +97,11 @@ def test_the_fast_linear_layer_is_the_plain_one():
         torch.autograd.grad(y, [x, *layer.parameters()], weights) for y in (found, expected)
     )
     assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_motion_is_the_differences_and_half_the_last_frame():
+    x = stacks().float()
+    assert torch.equal(Motion()(x), torch.cat([x.diff(dim=1), x[:, 3:] / 2], 1))
 
 
 def test_peaks_follow_the_flat_features_and_ignore_position():

@@ -6,7 +6,7 @@ learner:
   cql: 0.1
   batch_size: 256
   optimiser: muon
-  lr: 2e-3
+  lr: 3e-3
   final_lr_scale: 0.02
   adam_eps: 1e-5
   weight_decay: 0.1

@@ -6,7 +6,7 @@ replay: {capacity: 200_000, warmup: 4_000, gamma: 0.98, stop_at_life_loss: true}
 learner:
   batch_size: 256
   optimiser: muon
-  lr: 2e-3
+  lr: 3e-3
   final_lr_scale: 0.02
   adam_eps: 1e-5
   weight_decay: 0.1
