@@ -107,9 +107,8 @@ class Policy:
         """The game's place in `games`. None stands for the only one."""
         if game is None:
             if len(self.games) > 1:
-                raise InputError(
-                    f"this policy plays several games; pass game={self.games[0]!r} or another"
-                )
+                named = ", ".join(self.games[:8]) + ", ..." * (len(self.games) > 8)
+                raise InputError(f"this policy plays several games, so name one: {named}")
             return 0
         names = [name.lower() for name in self.games]
         if (wanted := canonical(game).lower()) not in names:

@@ -14,7 +14,7 @@ class Estimate(NamedTuple):
     value: float
     interval: tuple[float, float] | None  # 95%; None if there was nothing to resample
 
-    def text(self, style: str = ",.2f") -> str:
+    def text(self, style: str = "z,.2f") -> str:
         if self.interval is None:
             return f"{self.value:{style}}"
         return f"{self.value:{style}} [{self.interval[0]:{style}}, {self.interval[1]:{style}}]"

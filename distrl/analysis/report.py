@@ -70,7 +70,7 @@ class _Report:
             if (score := self._comparison.score(label, game)) is None:
                 return "none"
             normalised = human_normalised({game: score.value}).get(game)
-            return score.text() + ("" if normalised is None else f" ({normalised:.2f})")
+            return score.text() + ("" if normalised is None else f" ({normalised:z.2f})")
 
         left_out = self._comparison.left_out()
         yield tag("h2", "By game")

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from distrl.analysis.comparison import Comparison
 
+_GAME_COLUMNS = 6
+
 
 def say(text: str) -> None:
     """Remarks go to standard error, which leaves the output to results."""
@@ -19,7 +21,7 @@ def print_table(*rows: Sequence[str]) -> None:
         print("  ".join([name.ljust(first), *map(str.rjust, cells, others)]))
 
 
-def number(value: float | None, style: str = ",.2f") -> str:
+def number(value: float | None, style: str = "z,.2f") -> str:
     return "-" if value is None else format(value, style)
 
 
@@ -28,7 +30,7 @@ def print_evaluation(result: dict[str, Any]) -> None:
 
     def row(game: str, scores: list[float]) -> list[str]:
         mean = Estimate(result["scores"][game], result["intervals"][game]).text()
-        normalised = number(result["human_normalised"].get(game), ".3f")
+        normalised = number(result["human_normalised"].get(game), "z.3f")
         return [game, mean, number(min(scores)), number(max(scores)), normalised]
 
     header = ["game", "mean [95% interval]", "min", "max", "human-normalised"]
@@ -36,12 +38,12 @@ def print_evaluation(result: dict[str, Any]) -> None:
     if counted := len(result["human_normalised"]):
         print(f"\nHuman-normalised, over {counted} of {len(result['scores'])} games:")
         estimates = {name: Estimate(result[name], result["intervals"][name]) for name in LABELS}
-        print_table(*([LABELS[name], each.text(".3f")] for name, each in estimates.items()))
+        print_table(*([LABELS[name], each.text("z.3f")] for name, each in estimates.items()))
     protocol = result["protocol"]
     sticky = f", sticky actions {protocol['sticky']:g}" * bool(protocol["epsilon"])
     print(
         f"\nThe {protocol['weights']} weights, after {result['env_steps']:,} steps and "
-        f"{result['updates']:,} updates; {protocol['episodes']} episodes of each game, "
+        f"{result['updates']:,} updates. Episodes per game {protocol['episodes']}, "
         f"epsilon {protocol['epsilon']:g}{sticky}, seed {protocol['seed']}."
     )
 
@@ -49,7 +51,7 @@ def print_evaluation(result: dict[str, Any]) -> None:
 def print_comparison(comparison: "Comparison", page: str) -> None:
     from distrl.scores import LABELS
 
-    games, aggregates = comparison.games[:4], comparison.aggregates()
+    games, aggregates = comparison.games[:_GAME_COLUMNS], comparison.aggregates()
     names = ["iqm"] if aggregates else []
 
     def row(label: str) -> list[str]:
@@ -64,4 +66,5 @@ def print_comparison(comparison: "Comparison", page: str) -> None:
     print_table(
         ["settings", "runs", *games, *map(LABELS.__getitem__, names)], *map(row, comparison.groups)
     )
-    print(f"Scores are from {comparison.source}. The report is {page}.")
+    rest = f", with all {len(comparison.games)} games," * (games != comparison.games)
+    print(f"Scores are from {comparison.source}. The report{rest} is {page}.")
