@@ -36,7 +36,7 @@ class Standing(NamedTuple):
 class Progress:
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self.is_live = self._console.is_interactive or self._console.is_jupyter
+        self.is_live = self._console.is_interactive
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
 
     def __enter__(self) -> Self:
