@@ -13,6 +13,7 @@ from distrl.analysis.report import write_report
 from distrl.datasets.dataset import Dataset
 from distrl.storage.checkpoints import Checkpoints
 from distrl.storage.stores import open_store
+from distrl.training import plan
 from tests.support import ROOT, assert_steps_rise, damages
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -53,6 +54,13 @@ def test_a_run_keeps_its_settings_when_its_preset_has_changed(tmp_path, monkeypa
     assert (after.head, after.learner.lr) == (before.head, before.learner.lr)
     with pytest.raises(distrl.InputError, match=r"head\.bins"):
         distrl.train("cartpole", ["run.driver=local", "run.steps=1800", "head.bins=7"], run)
+
+
+@pytest.mark.parametrize(
+    ("version", "torso"), [("format-1", "resnet_tiny"), ("format-2", "resnet_mini")]
+)
+def test_an_old_pong_run_goes_on_with_its_own_torso(version, torso):
+    assert plan("pong", [], FIXTURES / version / "pong").config.network.kind == torso
 
 
 def test_a_saved_dataset_opens_and_trains(tmp_path):
