@@ -29,7 +29,7 @@ spec:
           serviceAccountName: distrl # only the driver, which runs here, uses the bucket
           containers:
             - name: head
-              image: &image REPLACE/distrl:0.1.0
+              image: &image REPLACE/distrl:TAG
               resources:
                 requests: &head {cpu: "14", memory: 48Gi, nvidia.com/gpu: "1"}
                 limits: *head

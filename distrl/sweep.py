@@ -4,25 +4,26 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from distrl.analysis.comparison import Comparison
 from distrl.analysis.report import write_report
 from distrl.config.grid import grid
-from distrl.config.loading import UNSET, load_config, to_yaml
+from distrl.config.loading import UNSET, load_config
 from distrl.config.schema import Config
 from distrl.errors import InputError, RunError
 from distrl.run.build import users_modules, with_users_code
-from distrl.run.machine import this_machine
+from distrl.run.fitting import fit_to_machine
+from distrl.run.machine import Machine, this_machine
 from distrl.run.signals import StopRequest
 from distrl.storage.checkpoints import Checkpoints
 from distrl.storage.outputs import write_file
 from distrl.storage.stores import open_store
-from distrl.training import inside_ray, is_finished, plan, train_until
+from distrl.training import Plan, inside_ray, is_finished, plan, train_until
 
 _MARKER = ".sweep"
 
@@ -51,13 +52,12 @@ def sweep(
         folder: plan(source, _anchored(source, cell), folder) for folder, cell in cells.items()
     }
     left = {
-        folder: each.config
+        folder: each
         for folder, each in plans.items()
         if not is_finished(each.config, Checkpoints(each.store).peek())
     }
     say(f"{len(plans)} runs, of which {len(plans) - len(left)} are finished already.")
-    write_file(f"{root}/{_MARKER}", b"")
-    failures = _run_all(left, address, share, say) if left else {}
+    failures = _run_all(left, root, address, share, say) if left else {}
     if done := [folder for folder in plans if folder not in failures]:
         comparison = write_report(done, f"{root}/report", say)
     if failures:
@@ -67,28 +67,38 @@ def sweep(
 
 
 def _run_all(
-    configs: dict[str, Config], address: str | None, share: Share, say: Callable[[str], object]
+    plans: dict[str, Plan],
+    root: str,
+    address: str | None,
+    share: Share,
+    say: Callable[[str], object],
 ) -> dict[str, str]:
     from distrl.distributed import session, trials
 
     with ExitStack() as stack:
-        if address or inside_ray():
-            pool, home = stack.enter_context(session.joined(address or "auto")), None
-        else:  # a private Ray has a home of its own, and buckets need the user's credentials
-            machine, home = this_machine(), str(Path.home())
-            pool = stack.enter_context(session.private(machine, machine.cores))
-        node = pool.machine()
-        gpus = min(1, node.gpus) if share.gpus is None else share.gpus
-        cpus = share.cpus or (min(8, max(1, node.cores * gpus // max(1, node.gpus))) if gpus else 1)
-        if (cpus > node.cores or gpus > node.gpus) and not address:
-            raise InputError(f"this machine has {node.cores} CPUs and {node.gpus} GPUs")
-        modules = (module for config in configs.values() for module in users_modules(config))
-        stack.enter_context(session.sending_code(modules, pool))
-        jobs = {}
-        for folder, config in configs.items():
-            job = partial(_train, _for_share(config, cpus, gpus), _absolute(folder), home)
+        joins = address or inside_ray()
+        cluster = stack.enter_context(session.joined(address or "auto")) if joins else None
+        node = cluster.machine() if cluster else this_machine()
+        part = _part_of(node, share, may_grow=bool(address))
+        # A private Ray has a home of its own, and buckets need the user's credentials.
+        home, jobs = None if cluster else str(Path.home()), {}
+        for folder, (config, tasks, *_) in plans.items():
+            fit_to_machine(config, tasks, part)  # refuses now what its trial would
+            job = partial(_train, _for_part(config, part), _absolute(folder), home)
             jobs[folder] = with_users_code(config, job)
-        return trials.run_trials(jobs, cpus, gpus, config.run.placement_seconds, say)
+        write_file(f"{root}/{_MARKER}", b"")
+        pool = cluster or stack.enter_context(session.private(node, node.cores))
+        modules = (module for each in plans.values() for module in users_modules(each.config))
+        stack.enter_context(session.sending_code(modules, pool))
+        return trials.run_trials(jobs, part.cores, part.gpus, config.run.placement_seconds, say)
+
+
+def _part_of(node: Machine, share: Share, may_grow: bool) -> Machine:
+    gpus = min(1, node.gpus) if share.gpus is None else share.gpus
+    cpus = share.cpus or (min(8, max(1, node.cores * gpus // max(1, node.gpus))) if gpus else 1)
+    if (cpus > node.cores or gpus > node.gpus) and not may_grow:
+        raise InputError(f"this machine has {node.cores} CPUs and {node.gpus} GPUs")
+    return replace(node, cores=cpus, gpus=gpus)
 
 
 def _anchored(source: str | PathLike[str], overrides: list[str]) -> list[str]:
@@ -100,22 +110,20 @@ def _anchored(source: str | PathLike[str], overrides: list[str]) -> list[str]:
     return [*overrides, *(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in changed.items())]
 
 
-def _for_share(config: Config, cpus: int, gpus: int) -> str:
+def _for_part(config: Config, part: Machine) -> Config:
     """On one core the roles take turns anyway, and do that best in one process."""
-    alone = cpus == 1 and not gpus and config.learner.count == 1
-    return to_yaml(config.with_values(run={"driver": "local"}) if alone else config)
+    alone = part.cores == 1 and not part.gpus and config.learner.count == 1
+    return config.with_values(run={"driver": "local"}) if alone else config
 
 
 def _absolute(location: str) -> str:
     return location if "://" in location else str(Path(location).expanduser().absolute())
 
 
-def _train(settings: str, run_dir: str, home: str | None) -> None:
+def _train(config: Config, run_dir: str, home: str | None) -> None:
     from distrl.distributed.trials import allotted
 
     os.environ.update({"HOME": home} if home else {})
     if "://" not in run_dir and not Path(run_dir).with_name(_MARKER).exists():
         raise InputError("its node cannot see --out; on a cluster, use a bucket or a shared disk")
-    with TemporaryDirectory() as folder:
-        (file := Path(folder, "run.yaml")).write_text(settings, encoding="utf-8")
-        train_until(StopRequest(), file, [], run_dir, None, allotted())
+    train_until(StopRequest(), config, [], run_dir, None, allotted())

@@ -11,8 +11,9 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from distrl.config.loading import UNSET, is_file, load_config
+from distrl.config.loading import UNSET, Source, is_file, load_config
 from distrl.config.schema import Config
+from distrl.config.traits import OPERATIONAL, among
 from distrl.datasets.dataset import Dataset, check_fit, with_logged_env
 from distrl.envs.tasks import describe, expanded
 from distrl.errors import InputError
@@ -33,14 +34,9 @@ from distrl.storage.stores import Store, open_store
 if TYPE_CHECKING:
     from distrl.distributed.pool import RayPool
 
-_OPERATIONAL = (
-    *("run.steps", "run.minutes", "_seconds", "keep_checkpoints"),
-    *("actors.count", "eval.episodes", "eval.steps"),
-)
-
 
 def train(
-    source: str | PathLike[str],
+    source: Source,
     overrides: Sequence[str] = (),
     run_dir: str | PathLike[str] | None = None,
     address: str | None = None,
@@ -67,9 +63,7 @@ class Plan(NamedTuple):
     notes: list[str]
 
 
-def plan(
-    source: str | PathLike[str], overrides: Sequence[str], run_dir: str | PathLike[str] | None
-) -> Plan:
+def plan(source: Source, overrides: Sequence[str], run_dir: str | PathLike[str] | None) -> Plan:
     """Changes nothing, and raises `InputError` for bad input."""
     config = load_config(source, overrides)
     store = open_store(_default_directory(source, config) if run_dir is None else run_dir)
@@ -96,7 +90,7 @@ def is_finished(config: Config, checkpoint: Checkpoint | None) -> bool:
 
 def train_until(
     stop: StopRequest,
-    source: str | PathLike[str],
+    source: Source,
     overrides: Sequence[str],
     run_dir: str | PathLike[str] | None,
     address: str | None,
@@ -114,7 +108,8 @@ def train_until(
         config = fit_to_machine(config, tasks, machine)
         directory = stack.enter_context(open_directory(store, config, progress.say))
         resumed = directory.resumed
-        ledger = Ledger(config.run, resumed and resumed.state["ledger"], launched, config.offline)
+        saved = resumed.state["ledger"] if resumed else None
+        ledger = Ledger(config.run, saved, launched, config.offline)
         if resumed and is_finished(config, resumed):
             return _leave_finished(directory, resumed, ledger, progress)
 
@@ -157,13 +152,14 @@ def _may_use_gpu(config: Config) -> bool:
     return config.run.agent == "deep" and not on_cpu
 
 
-def _default_directory(source: str | PathLike[str], config: Config) -> Path:
+def _default_directory(source: Source, config: Config) -> Path:
     """The same settings, whatever their budget and timeouts, always get the same directory."""
+    assert not isinstance(source, Config), "a config has no name, so it needs a run_dir"
 
     def settings(of: Config) -> dict[str, Any]:
         games = [game for name in of.env.games for game in expanded(name)]
         flat = of.flat() | {"env.games": [game.lower() for game in games]}
-        return {key: value for key, value in flat.items() if not key.endswith(_OPERATIONAL)}
+        return {key: value for key, value in flat.items() if not among(key, OPERATIONAL)}
 
     # Only what differs, so that a new setting in a later release renames nothing.
     usual = settings(Config() if is_file(source) else load_config(source))

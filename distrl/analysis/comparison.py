@@ -77,7 +77,7 @@ def compare(
         source = f"each run's last {RECENT_EPISODES} training episodes, exploration included"
         if any(run.config.offline for run in runs):
             source += ", or an offline run's last evaluation"
-        source += "; `--episodes N` plays the final weights instead"
+        source += "; `distrl report --episodes N` plays the final weights instead"
         finals = [run.summary["scores"] for run in runs]
     by_run = {run.location: scores for run, scores in zip(runs, finals, strict=True)}
     return Comparison(grouped(runs), by_run, source)

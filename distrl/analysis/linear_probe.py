@@ -2,11 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from distrl.config.loading import to_yaml
 from distrl.config.schema import Data, Run
 from distrl.errors import InputError
 from distrl.policy import Policy, load
@@ -34,10 +31,9 @@ def probe(
     # The run may have been fitted to another machine.
     config = source.config.model_copy(update={"run": run, "data": Data()}).with_values(
         network={"frozen": True},
+        explore={"steps": None},  # the run's may be longer than the whole probe
         actors=dict.fromkeys(("count", "threads", "inference")),
         learner=dict.fromkeys(("device", "threads")) | {"count": 1, "cql": 0},
     )
-    with TemporaryDirectory() as folder:
-        (file := Path(folder, "probe.yaml")).write_text(to_yaml(config), encoding="utf-8")
-        train(file, overrides, out)
+    train(config, overrides, out)
     return load(out, trust_code=True).evaluate(episodes)

@@ -116,7 +116,8 @@ class _Report:
         yield tag("h2", "Runs")
         rows = [row(label, run) for label, runs in self._groups.items() for run in runs]
         yield table(["Run", "Seed", "Status", "Steps", "Updates", "Minutes"], rows)
-        by_group = differences([runs[0] for runs in self._groups.values()])
+        by_run = dict(zip((r.location for r in self._runs), differences(self._runs), strict=True))
+        by_group = [by_run[runs[0].location] for runs in self._groups.values()]
         if by_group[0]:
             yield tag("h2", "Settings that differ")
             rows = [[key, *(own[key] for own in by_group)] for key in by_group[0]]

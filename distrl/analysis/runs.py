@@ -1,26 +1,23 @@
 """What a report needs of each run, and which runs belong together."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import PurePath
+from os.path import realpath
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distrl.config.schema import Config
+from distrl.config.traits import INCIDENTAL, among
 from distrl.errors import InputError
 from distrl.storage.checkpoints import Checkpoint, Checkpoints
 from distrl.storage.events import read_scalars
 from distrl.storage.stores import open_store, reading
 
-# Settings that say how and where a run was carried out, and not what was tried.
-_INCIDENTAL = (
-    *("run.seed", "run.driver", "_seconds", "keep_checkpoints", "eval.episodes", "eval.steps"),
-    *("actors.count", "actors.threads", "actors.inference", "replay.window", "replay.shards"),
-    *("learner.device", "learner.threads", "learner.compile", "learner.count", "data.record"),
-    "learner.games_per_batch",
-)
+_SEED = "run.seed"
+_BY_GAME = ("env.games", "actors.envs", "data.paths")  # the last two follow the games
 _LABEL_LENGTH = 90
 
 
@@ -47,7 +44,8 @@ class Run:
 
 def read_runs(locations: Sequence[str | PathLike[str]], say: Callable[[str], object]) -> list[Run]:
     """A folder of runs, such as a sweep's, stands for all of them."""
-    folders = dict.fromkeys(run for location in locations for run in _run_folders(location))
+    found = (folder for location in locations for folder in _run_folders(location))
+    folders = {realpath(folder): folder for folder in found}.values()  # each run once
     runs = {folder: _read(folder, say) for folder in folders}
     named = {open_store(location).location for location in locations}
     for folder in (folder for folder, run in runs.items() if run is None):
@@ -58,20 +56,30 @@ def read_runs(locations: Sequence[str | PathLike[str]], say: Callable[[str], obj
 
 
 def differences(runs: Sequence[Run]) -> list[dict[str, str]]:
-    """Each run's values of the settings that differ. Seeds do not count.
+    """Each run's values of the settings that differ, and its status unless all have finished.
 
-    Nor do games, if no two choices of them overlap: such runs add up to one benchmark.
+    Seeds do not count. Nor do games, where runs add up to one benchmark. Hardware and upkeep
+    count only between runs that have nothing else to tell them apart, not even their seeds.
     """
-    choices = {frozenset(run.config.env.games) for run in runs}
-    ignored: tuple[str, ...] = _INCIDENTAL
-    if sum(map(len, choices)) == len(frozenset().union(*choices)):
-        ignored += (
-            ("env.games", "actors.envs", "data.paths") if len(choices) > 1 else ("env.games",)
-        )
     flats = [{key: _text(value) for key, value in run.config.flat().items()} for run in runs]
-    keys = [k for k in flats[0] if not k.endswith(ignored) and len({f[k] for f in flats}) > 1]
+    choices = {frozenset(run.config.env.games) for run in runs}
+    pooled = all(_disjoint([c for c in choices if len(c) == len(like)]) for like in choices)
+    by_count = pooled and not _disjoint(choices)  # as for a generalist beside single-game agents
+    for run, flat in zip(runs, flats, strict=True):
+        flat["games_per_run"] = str(len(run.config.env.games)) if by_count else ""
+        flat["env.games"] = "+".join(sorted(run.config.env.games))
+        flat["finished"] = str(run.summary["status"] == "finished")
+    ignored = (_SEED, *_BY_GAME) if pooled and len(choices) > 1 else (_SEED,)
+    varied = [key for key in flats[0] if key not in ignored and len({f[key] for f in flats}) > 1]
+    keys = [key for key in varied if not among(key, INCIDENTAL)]
+    if len({tuple(flat[key] for key in (*keys, _SEED, "env.games")) for flat in flats}) < len(runs):
+        keys = varied
     keys.sort(key=lambda key: not key.endswith(".kind"))
     return [{key: flat[key] for key in keys} for flat in flats]
+
+
+def _disjoint(choices: Collection[frozenset[str]]) -> bool:
+    return sum(map(len, choices)) == len(frozenset().union(*choices))
 
 
 def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
@@ -100,6 +108,8 @@ def _name(config: Config) -> str:
 def _run_folders(location: str | PathLike[str]) -> Iterator[str]:
     with reading(store := open_store(location)):
         names = [name for name in store.names() if name.rpartition("/")[2] == "summary.json"]
+        linked = (path.parent for path in Path(store.location).glob("*/summary.json"))
+        names += [f"{folder.name}/summary.json" for folder in linked if folder.is_symlink()]
     if "summary.json" in names or not names:
         yield store.location
     else:

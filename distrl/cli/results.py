@@ -2,7 +2,6 @@
 
 import json
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -72,7 +71,7 @@ class Target(StrEnum):
 @app.command()
 def export(
     run_dir: str,
-    out: Annotated[Path, Option(help="A .pt2 file for torch, or a folder for RLlib.")],
+    out: Annotated[str, Option(help="A .pt2 file for torch, or a folder for RLlib.")],
     to: Annotated[Target, Option(case_sensitive=False)] = Target.torch,
     game: Game = None,
     best: Best = False,

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import product
 from os import PathLike
@@ -27,14 +28,20 @@ def grid(
         raise InputError("`sweep` must map settings to lists, such as head.kind: [mse, c51]")
     pinned = {key for text in fixed for key in override(text)}
     axes = {k: v for k, v in flatten(section).items() if k not in pinned}
+    asked: Layer = {} if seeds is None else {SEED: list(range(min(seeds, MAX_RUNS + 1)))}
     for text in over:
         key, _, values = (part.strip() for part in text.partition("="))
-        axes |= override(f"{key}={values}" if values[:1] in ("", "[") else f"{key}=[{values}]")
-    if seeds is not None:
-        axes[SEED] = list(range(min(seeds, MAX_RUNS + 1)))
+        axis = override(f"{key}={values}" if values[:1] in ("", "[") else f"{key}=[{values}]")
+        if twice := axis.keys() & asked.keys():
+            raise InputError(f"{min(twice)} is swept twice; give all its values in one --over")
+        asked |= axis
+    axes |= asked
     choices = [_choices(key, axes[key]) for key in sorted(axes, key=lambda key: key == SEED)]
-    if twice := pinned & {key for axis in choices for layer in axis for key in layer}:
-        raise InputError(f"{min(twice)} is both fixed and swept")
+    swept = Counter(key for axis in choices for key in {key for layer in axis for key in layer})
+    if both := pinned & swept.keys():
+        raise InputError(f"{min(both)} is both fixed and swept")
+    if shared := [key for key, count in swept.items() if count > 1]:
+        raise InputError(f"{min(shared)} is swept twice; see the `sweep` section of {source}")
     if math.prod(map(len, choices)) > MAX_RUNS:
         raise InputError(f"the sweep has over {MAX_RUNS:,} runs, which is the limit")
     cells = ({k: v for layer in layers for k, v in layer.items()} for layers in product(*choices))

@@ -23,9 +23,13 @@ MAX_NODES = 10_000
 SWEEP = "sweep"
 UNSET = "???"  # in a preset: the user must say
 BUDGETS = {"run.steps", "run.minutes"}
+_KWARGS = "env.kwargs"
+_PATHS = ("run.init_from", "data.paths")  # where `2024_01` and `try #2` are names
+_OCTAL_OR_CLOCK = re.compile(r"[-+]?(0[\d_]+|\d[\d_]*(:[0-5]?\d)+(\.\d*)?)")
 _PARSE_ERRORS = (yaml.YAMLError, OmegaConfBaseException, RecursionError, OSError, ValueError)
 
 Layer = dict[str, Any]  # settings by dotted key
+Source = str | PathLike[str] | Config
 
 
 def is_file(source: str | PathLike[str]) -> bool:
@@ -34,7 +38,7 @@ def is_file(source: str | PathLike[str]) -> bool:
 
 
 def load_config(
-    source: str | PathLike[str], overrides: Sequence[str] = (), recipe: Layer | None = None
+    source: Source, overrides: Sequence[str] = (), recipe: Layer | None = None
 ) -> Config:
     """`source` is a preset's name or a YAML file, which may extend one with `preset: NAME`.
 
@@ -43,12 +47,15 @@ def load_config(
     if isinstance(overrides, str):
         raise InputError(f"overrides must be a list, such as [{overrides!r}]")
     layers = _layers(source)
-    layers.insert(len(layers) - is_file(source), recipe or {})
+    layers.insert(len(layers) - (isinstance(source, Config) or is_file(source)), recipe or {})
     layers.append({key: value for text in overrides for key, value in override(text).items()})
     merged: Layer = {}
     for layer in layers:
         if any(str(layer.get(key)).lower() not in ("none", "auto") for key in BUDGETS):
             merged = {key: value for key, value in merged.items() if key not in BUDGETS}
+        if _KWARGS in layer and not layer[_KWARGS]:
+            del layer[_KWARGS]
+            merged = {key: value for key, value in merged.items() if not key.startswith(_KWARGS)}
         merged |= layer
     merged.pop(SWEEP, None)
     config = _validate(merged)
@@ -73,13 +80,18 @@ def to_commented_yaml(config: Config, axes: Any = None) -> str:
         lines.append(f"\n{name}:")
         for key, value in section.model_dump(mode="json").items():
             shown = "auto" if value is None else json.dumps(value, ensure_ascii=False)
-            lines.append(f"  # {type(section).model_fields[key].description}\n  {key}: {shown}")
+            # Offline, an env setting that stands in a file would outrank the dataset's.
+            off = "# " * (config.offline and name == "env" and key not in section.model_fields_set)
+            lines.append(f"  # {type(section).model_fields[key].description}")
+            lines.append(f"  {off}{key}: {shown}")
     if axes:
         lines.append(f"\n# What `distrl sweep` varies.\n{SWEEP}: {json.dumps(axes)}")
     return "\n".join(lines)
 
 
-def _layers(source: str | PathLike[str]) -> list[Layer]:
+def _layers(source: Source) -> list[Layer]:
+    if isinstance(source, Config):
+        return [flatten(source.model_dump(mode="json"))]
     return _file(Path(source)) if is_file(source) else _preset(str(source))
 
 
@@ -108,6 +120,7 @@ def _parse(data: bytes, origin: str) -> Layer:
         loaded = OmegaConf.load(io.BytesIO(data), max_yaml_expanded_nodes=MAX_NODES)
         # Unresolved, so that ${oc.env:...} stays text.
         tree = OmegaConf.to_container(loaded, resolve=False)
+        _check_numbers(data)
     except _PARSE_ERRORS as error:
         raise InputError(f"{origin} is not a valid config: {_one_line(error)}") from None
     if not isinstance(tree, dict):
@@ -119,19 +132,30 @@ def override(text: str) -> Layer:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals and value):
         raise InputError(f"{text!r} is not a setting; write key=value, such as run.steps=1e6")
+    if _spelled(key) in _PATHS and value[0] not in "['\"" and value.lower() != "null":
+        return flatten({key: value})
     try:
         parsed = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={value}"]), resolve=False)
+        _check_numbers(value)
     except _PARSE_ERRORS as error:
         raise InputError(f"cannot read the value of {key}: {_one_line(error)}") from None
     assert isinstance(parsed, dict)
     return flatten({key: parsed["value"]})
 
 
+def _check_numbers(text: str | bytes) -> None:
+    """YAML reads 010 as 8 and 1:30 as 90, which nobody means."""
+    for token in yaml.scan(text):
+        word = token.value if isinstance(token, yaml.ScalarToken) and token.plain else ""
+        if _OCTAL_OR_CLOCK.fullmatch(word):
+            raise ValueError(f"{word} is ambiguous; write a plain number, or quote a name")
+
+
 def flatten(tree: dict[Any, Any], prefix: str = "") -> Layer:
     layer: Layer = {}
     for name, value in tree.items():
         key = _spelled(f"{prefix}{name}")
-        if isinstance(value, dict) and key in (*Config.model_fields, "env.kwargs"):
+        if isinstance(value, dict) and (key in Config.model_fields or (key == _KWARGS and value)):
             found = flatten(value, f"{key}.")
         else:
             found = {} if value is None and key in Config.model_fields else {key: value}
@@ -151,9 +175,9 @@ def _validate(layer: Layer) -> Config:
     known = Config().flat()
     tree: dict[str, Any] = {name: {} for name in Config.model_fields}
     for key, value in layer.items():
-        if key.startswith("env.kwargs."):
-            tree["env"].setdefault("kwargs", {})[key.removeprefix("env.kwargs.")] = value
-        elif key == "env.kwargs":
+        if key.startswith(f"{_KWARGS}."):
+            tree["env"].setdefault("kwargs", {})[key.removeprefix(f"{_KWARGS}.")] = value
+        elif key == _KWARGS:
             raise InputError("env.kwargs holds named arguments, such as env.kwargs.map_name=8x8")
         elif key in known:
             section, name = key.split(".")

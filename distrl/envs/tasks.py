@@ -72,7 +72,9 @@ def _gymnasium(name: str, config: Env) -> Tasks:
     except InputError:
         raise
     except Exception as error:  # an env's constructor may raise anything
-        raise InputError(f"Gymnasium cannot make {game}: {type(error).__name__}: {error}") from None
+        cause = f"{type(error).__name__}: {error}"
+        hint = "; env.kwargs=null drops a preset's arguments" * bool(config.kwargs)
+        raise InputError(f"Gymnasium cannot make {game}: {cause}{hint}") from None
     actions, observations = env.action_space, env.observation_space
     env.close()
     if not isinstance(actions, spaces.Discrete) or int(actions.n) > MAX_ACTIONS:

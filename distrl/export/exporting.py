@@ -1,5 +1,6 @@
 """`distrl export`."""
 
+from os import PathLike
 from pathlib import Path
 
 from distrl.errors import InputError
@@ -8,11 +9,14 @@ from distrl.policy import Policy
 from distrl.storage.outputs import check_writable, write_file
 
 
-def export(policy: Policy, game: str | None, to: str, out: Path) -> None:
-    """`to` is torch, for a file, or rllib, for a folder."""
-    index, out = policy.index(game), out.expanduser()
+def export(policy: Policy, game: str | None, to: str, location: str | PathLike[str]) -> None:
+    """`to` is torch, for a file, or rllib, for a local folder."""
+    index = policy.index(game)
     if to == "torch":
-        return write_file(out, to_program(policy, index))
+        return write_file(location, to_program(policy, index))
+    if "://" in str(location):
+        raise InputError(f"an RLlib module is saved to a local folder, not to {location}")
+    out = Path(location).expanduser()
     if out.is_file() or (any(out.glob("*")) and not (out / "class_and_ctor_args.pkl").exists()):
         raise InputError(f"{out} holds other files than an RLlib module's; pick another --out")
     check_writable(out / "class_and_ctor_args.pkl")

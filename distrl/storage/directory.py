@@ -9,6 +9,7 @@ from typing import Any
 
 from distrl.config.loading import to_yaml
 from distrl.config.schema import Config
+from distrl.config.traits import FIXED, NOT_RECIPE, RECIPE, among
 from distrl.errors import InputError
 from distrl.experience import Arrays
 from distrl.plugins import is_path
@@ -20,13 +21,6 @@ from distrl.storage.writer import Writer
 FORMAT = 2
 CONFIG, SUMMARY, LOG = "config.yaml", "summary.json", "train.log"
 
-# What a run's weights and replay were made with, and so cannot change when it resumes.
-_FIXED = (
-    *("run.agent", "run.seed", "run.init_from", "env.", "network.", "head."),
-    *("replay.n_step", "replay.shards", "data.record", "data.fraction", "data.reward_noise"),
-)
-_RECIPE = ("explore.", "replay.", "learner.", "head.", "network.")
-_NOT_RECIPE = ("head.kind", ".device", ".threads", ".count", ".games_per_batch")
 _LITTER = {LOCK, ".partial", ".DS_Store"}
 
 
@@ -68,7 +62,7 @@ def earlier_recipe(store: Store) -> dict[str, Any]:
         return {}
     # An import path is never taken from a file that the user did not give.
     settings = [item for item in checkpoint.config.flat().items() if not is_path(str(item[1]))]
-    return {k: v for k, v in settings if k.startswith(_RECIPE) and not k.endswith(_NOT_RECIPE)}
+    return {k: v for k, v in settings if among(k, RECIPE) and not among(k, NOT_RECIPE)}
 
 
 def check_same_run(location: str, saved: Config, config: Config) -> None:
@@ -77,10 +71,11 @@ def check_same_run(location: str, saved: Config, config: Config) -> None:
         kind = "an offline" if saved.offline else "an online"
         raise InputError(f"{location} holds {kind} run, so data.paths cannot change like this")
     for key, value in config.flat().items():
-        if key.startswith(_FIXED) and value != before[key]:
+        if among(key, FIXED) and value != before[key]:
+            hint = "The automatic range follows replay.gamma. " * key.startswith("head.v_")
             raise InputError(
                 f"{location} holds a run with {key}={before[key]}, which cannot change to {value}. "
-                "Pick another --run-dir; run.init_from can start it from this run's weights."
+                f"{hint}Pick another --run-dir; run.init_from can start it from this run's weights."
             )
 
 

@@ -9,10 +9,12 @@ from PIL import Image
 
 import distrl
 from distrl.analysis.report import write_report
-from distrl.analysis.runs import Run, grouped
+from distrl.analysis.runs import Run, grouped, read_runs
 from distrl.config.loading import load_config
 from tests import support
 from tests.support import scalars_of, summary_of
+
+FINISHED = {"status": "finished"}
 
 
 class Page(HTMLParser):
@@ -76,14 +78,33 @@ def test_names_stay_text_and_evaluations_are_preferred(atari_run, tmp_path, monk
             {"head.kind=mse": 2, "head.kind=c51": 1},
         ),
         (
-            ["env.games=pong,qbert", "env.games=pong"],
-            {"env.games=pong+qbert": 1, "env.games=pong": 1},
+            ["env.games=qbert,pong", "env.games=pong,alien"],
+            {"env.games=pong+qbert": 1, "env.games=alien+pong": 1},
         ),
+        (
+            ["env.games=pong,qbert", "env.games=pong", "env.games=qbert"],
+            {"games_per_run=2": 1, "games_per_run=1": 2},
+        ),
+        (["actors.count=1", "actors.count=3"], {"actors.count=1": 1, "actors.count=3": 1}),
     ],
 )
 def test_runs_group_by_what_differs_and_separate_games_pool(runs, expected):
-    groups = grouped([Run("", load_config("pong", each.split()), {}, {}) for each in runs])
+    groups = grouped([Run("", load_config("pong", each.split()), FINISHED, {}) for each in runs])
     assert {label: len(group) for label, group in groups.items()} == expected
+
+
+def test_an_unfinished_run_is_not_averaged_with_finished_ones():
+    summaries = FINISHED, {"status": "stopped"}, FINISHED
+    runs = [Run("", load_config("pong", [f"run.seed={n}"]), s, {}) for n, s in enumerate(summaries)]
+    assert {k: len(v) for k, v in grouped(runs).items()} == {
+        "finished=True": 2,
+        "finished=False": 1,
+    }
+
+
+def test_a_linked_run_is_found_and_counts_once(lake_run, tmp_path):
+    (tmp_path / "link").symlink_to(lake_run)
+    assert len(read_runs([tmp_path], print)) == len(read_runs([tmp_path, lake_run], print)) == 1
 
 
 def test_bad_input(lake_run, tmp_path):

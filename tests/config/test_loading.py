@@ -1,7 +1,9 @@
+import fnmatch
+
 import pytest
 
 from distrl import InputError
-from distrl.config import presets
+from distrl.config import presets, traits
 from distrl.config.loading import load_config, to_commented_yaml, to_yaml
 from distrl.config.schema import Config
 from distrl.envs.tasks import describe
@@ -24,6 +26,28 @@ def test_a_preset_survives_being_printed_and_resolved(name, saved):
     assert load_config(saved(to_commented_yaml(config))) == config
     resolved, _ = fitted(name, cores=16, gpus=1)
     assert fitted(saved(to_yaml(resolved)), gpus=1)[0] == resolved
+
+
+def test_a_printed_offline_preset_leaves_the_games_to_the_data(saved):
+    printed = load_config(saved(to_commented_yaml(load_config("offline"))))
+    assert not printed.env.model_fields_set
+
+
+def test_every_trait_names_a_setting():
+    patterns = [p for name, each in vars(traits).items() if name.isupper() for p in each]
+    assert patterns and all(fnmatch.filter(Config().flat(), pattern) for pattern in patterns)
+
+
+@pytest.mark.parametrize("path", ["2024_01", "runs/try #2", "010", "yes", "a: b"])
+def test_a_path_stays_as_typed(path):
+    config = load_config("pong", [f"run.init_from={path}", f"data.paths={path}"])
+    assert (config.run.init_from, config.data.paths) == (path, (path,))
+
+
+@pytest.mark.parametrize("nothing", ["null", "{}"])
+def test_a_presets_env_arguments_can_be_dropped(nothing):
+    overrides = [f"env.kwargs={nothing}", "env.kwargs.map_name=8x8"]
+    assert load_config("frozenlake", overrides).env.kwargs == {"map_name": "8x8"}
 
 
 def test_every_setting_is_described():
@@ -78,6 +102,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("run:\n  steps: 1\n  steps: 2", "duplicate key.*line 3"),
         ("run: {steps: 1}\nrun.steps: 2", "run.steps is set twice"),
         ("run:\n\tsteps: 1", "line 2"),
+        ("run:\n  minutes: 1:30", "1:30 is ambiguous"),
         ("- pong", "must hold sections"),
         ("", "no budget"),
         ("run: !!python/object/apply:os.getpid []", "not a valid config"),
@@ -99,6 +124,7 @@ def test_bad_files(saved, content, message):
         ("run.steps", "write key=value"),
         ("run.steps=1.5", "run.steps=1.5 is not valid"),
         ("run.steps=true", "run.steps=True is not valid"),
+        ("run.seed=010", "010 is ambiguous"),
         ("learner.lr=nan", "finite"),
         ("replay.gamma=1.1", "less than or equal to 1"),
         ("head.kind=hlgaus", "did you mean 'hl_gauss'"),

@@ -61,6 +61,8 @@ def test_the_grid():
         ]
         for lr in (0.001, 0.002)
     }
+    with pytest.raises(distrl.InputError, match=r"data\.reward_noise is swept twice"):
+        grid("paper-reward-noise", ["data.reward_noise=0.5"], None, [])
     names = grid("pong", ["data.paths=../a/b,.._a_b", "env.games=[[pong, qbert]]"], None, [])
     assert len(names) == 2 and not any("/" in name for name in names)
 
@@ -70,6 +72,8 @@ def test_the_grid():
     [
         ("--over head.kind=mse,c52", "did you mean 'c51'"),
         ("--over head.kind", "write key=value"),
+        ("--over run.seed=5,6 --seeds 2", "swept twice"),
+        ("--over replay.warmup=10,1e9", "is more than replay.capacity"),
         ("--seeds 1000000", "over 10,000 runs"),
         ("run.seed=1 --seeds 2", "both fixed and swept"),
     ],

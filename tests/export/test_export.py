@@ -1,7 +1,9 @@
+import io
 import json
 import subprocess
 import sys
 
+import fsspec
 import numpy as np
 import pytest
 import torch
@@ -33,10 +35,11 @@ def test_a_program_runs_without_distrl_at_any_batch_size(atari_run, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "batch"), [("tabular", [14, 0]), ("cartpole", [[0.1, 0, 1, 2]])])
-def test_tables_and_vector_networks_export(name, batch, tmp_path):
+def test_tables_and_vector_networks_export_to_a_uri(name, batch):
     policy = distrl.load(ROOT / "tests/fixtures/format-1" / name)
-    export(policy, None, "torch", tmp_path / "a.pt2")
-    found = torch.export.load(tmp_path / "a.pt2").module()(torch.tensor(batch))
+    export(policy, None, "torch", "memory://a.pt2")
+    with fsspec.open("memory://a.pt2") as file:
+        found = torch.export.load(io.BytesIO(file.read())).module()(torch.tensor(batch))
     np.testing.assert_allclose(found, policy.q_values(batch), atol=1e-4)
 
 

@@ -1,0 +1,30 @@
+"""What a setting means for naming, resuming and comparing runs. Patterns are shell globs."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+_UPKEEP = ("run.*_seconds", "run.keep_checkpoints", "actors.count", "eval.*")
+_HARDWARE = ("learner.device", "learner.threads", "learner.count", "learner.games_per_batch")
+
+# May change from launch to launch without giving the run another default directory.
+OPERATIONAL = (*_UPKEEP, "run.steps", "run.minutes")
+
+# What the weights and the replay were made with, and so cannot change when a run resumes.
+FIXED = (
+    *("run.agent", "run.seed", "run.init_from", "env.*", "network.*", "head.*"),
+    *("replay.n_step", "replay.shards", "data.record", "data.fraction", "data.reward_noise"),
+)
+
+# What a run keeps when a later release changes its preset.
+RECIPE = ("explore.*", "replay.*", "learner.*", "head.*", "network.*")
+NOT_RECIPE = ("head.kind", *_HARDWARE)
+
+# How and where a run was carried out, and not what was tried.
+INCIDENTAL = (
+    *(*_UPKEEP, *_HARDWARE, "run.driver", "actors.threads", "actors.inference"),
+    *("replay.shards", "learner.compile", "data.record"),
+)
+
+
+def among(key: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in patterns)
