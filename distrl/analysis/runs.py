@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distrl.config.schema import Config
+from distrl.config.schema import Config, as_text
 from distrl.config.traits import INCIDENTAL, among
 from distrl.errors import InputError
 from distrl.storage.checkpoints import Checkpoint, Checkpoints
@@ -61,7 +61,7 @@ def differences(runs: Sequence[Run]) -> list[dict[str, str]]:
     Seeds do not count. Nor do games, where runs add up to one benchmark. Hardware and upkeep
     count only between runs that have nothing else to tell them apart, not even their seeds.
     """
-    flats = [{key: _text(value) for key, value in run.config.flat().items()} for run in runs]
+    flats = [{key: as_text(value) for key, value in run.config.flat().items()} for run in runs]
     choices = {frozenset(run.config.env.games) for run in runs}
     pooled = all(_disjoint([c for c in choices if len(c) == len(like)]) for like in choices)
     by_count = pooled and not _disjoint(choices)  # as for a generalist beside single-game agents
@@ -94,10 +94,6 @@ def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
         folders = (PurePath(group[0].location).name for group in groups.values())
         names = [f"{number}: {folder}" for number, folder in enumerate(folders, 1)]
     return dict(zip(names, groups.values(), strict=True))
-
-
-def _text(value: Any) -> str:
-    return "auto" if value is None else "+".join(value) if isinstance(value, list) else str(value)
 
 
 def _name(config: Config) -> str:

@@ -285,6 +285,11 @@ class Config(Section):
         return self.model_copy(update=changed)
 
 
+def as_text(value: Any) -> str:
+    """A value from `Config.flat`, for a label or a table."""
+    return "auto" if value is None else "+".join(value) if isinstance(value, list) else str(value)
+
+
 def settled(value: T | None) -> T:
     """A setting whose `auto` has been resolved."""
     assert value is not None, "the config has not been fitted to a machine"

@@ -1,7 +1,6 @@
 """What TensorBoard can show, as its protocol buffers."""
 
 import html
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -10,6 +9,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.custom_scalar import metadata as custom_scalar
 from tensorboard.plugins.hparams import summary_v2 as hparams
+
+from distrl.config.schema import as_text
 
 # A scalar, a text, numbers for a histogram, a GIF, or one of the values made below.
 Point: TypeAlias = float | str | np.ndarray | bytes | Summary.Value
@@ -46,9 +47,7 @@ def layout(sections: Mapping[str, Mapping[str, Sequence[str]]]) -> dict[str, Poi
 
 def hyperparameters(settings: Mapping[str, Any], run: str) -> dict[str, Point]:
     """For the HParams tab. Given no list of columns, it shows the settings that differ first."""
-    plain = {
-        k: v if isinstance(v, int | float | str) else json.dumps(v) for k, v in settings.items()
-    }
+    plain = {k: v if isinstance(v, int | float) else as_text(v) for k, v in settings.items()}
     return {value.tag: value for value in hparams.hparams_pb(plain, run).value}
 
 
