@@ -147,4 +147,5 @@ def _figure(errors: dict[str, np.ndarray], at: np.ndarray, updates: int) -> Figu
         where = axes.get_xaxis_transform()
         axes.text((stage + 0.5) * updates, 1.02, f"b = {bias}", ha="center", transform=where)
     axes.set(xlabel="updates", ylabel="mean squared error", yscale="log")
+    axes.set_ylim(top=2)  # the jump at a stage's start would flatten the rest
     return figure
