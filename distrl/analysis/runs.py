@@ -63,7 +63,8 @@ def differences(runs: Sequence[Run]) -> list[dict[str, str]]:
     """
     flats = [{key: as_text(value) for key, value in run.config.flat().items()} for run in runs]
     choices = {frozenset(run.config.env.games) for run in runs}
-    pooled = all(_disjoint([c for c in choices if len(c) == len(like)]) for like in choices)
+    sizes = set(map(len, choices))
+    pooled = all(_disjoint([c for c in choices if len(c) == size]) for size in sizes)
     by_count = pooled and not _disjoint(choices)  # as for a generalist beside single-game agents
     for run, flat in zip(runs, flats, strict=True):
         flat["games_per_run"] = str(len(run.config.env.games)) if by_count else ""
