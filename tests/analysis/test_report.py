@@ -3,7 +3,6 @@ import re
 import shutil
 from html.parser import HTMLParser
 
-import numpy as np
 import pytest
 from PIL import Image
 
@@ -52,7 +51,9 @@ def test_the_page_and_its_files(atari_run, lake_run, tmp_path):
         "score/pong"
     ]
     seconds = [float(row["seconds"]) for row in curve]
-    assert (np.diff(seconds) > 0).all() and 0.4 < seconds[-1] / summary["seconds"] <= 1.001
+    # The file rounds to hundredths, so two points may tie and the last may pass the run's end.
+    assert seconds == sorted(seconds) and seconds[0] < seconds[-1]
+    assert 0.4 * summary["seconds"] < seconds[-1] <= summary["seconds"] + 0.01
 
 
 def test_names_stay_text_and_evaluations_are_preferred(atari_run, tmp_path, monkeypatch):
