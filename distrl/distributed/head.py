@@ -8,15 +8,15 @@ import os
 import shutil
 import sys
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
 import psutil
 import ray
 
 
-def serve(options: str, answer: int) -> None:
+def serve(options: dict[str, Any], answer: int) -> None:
     try:
-        ray.init("local", include_dashboard=False, log_to_driver=False, **json.loads(options))
+        ray.init("local", include_dashboard=False, log_to_driver=False, **options)
         os.write(answer, f"{ray.get_runtime_context().gcs_address}\n".encode())
         sys.stdin.read()
     finally:
@@ -25,9 +25,9 @@ def serve(options: str, answer: int) -> None:
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-    shutil.rmtree(Path.home(), ignore_errors=True)
+    shutil.rmtree(options["_temp_dir"], ignore_errors=True)
     os._exit(0)
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], int(sys.argv[2]))
+    serve(json.loads(sys.argv[1]), int(sys.argv[2]))
