@@ -20,8 +20,9 @@ from distrl.replay import codec
 from distrl.roles.feed import CudaFeed, Feed
 from distrl.roles.overlap import Overlap
 
-# Past both this many samples and this many weights, operations are long enough to split over cores.
-_OVERLAP_UP_TO = 128, 1_000_000
+# Operations are long enough to split over cores in a batch larger than this, if the torso is also
+# large, or convolves in float32.
+_SMALL_BATCH, _SMALL_TORSO = 128, 1_000_000
 METRICS = ("loss", "q", "td_error", "grad_norm", "clamped_share")
 
 
@@ -62,7 +63,7 @@ class Learner:
             self._use_cuda(tasks.frames(size, codec.window_frames(tasks, n_step)), device)
         else:
             self.feed = Feed(tasks, n_step, size, device)
-            self._use_cores(threads)
+            self._use_cores(threads, precision)
 
     def _use_cuda(self, frames: np.ndarray, device: torch.device) -> None:
         if self._config.compile:
@@ -79,10 +80,11 @@ class Learner:
         losses = self._losses(self.online, self.forward, self._rules, batch, prepared)
         losses.loss.backward()
 
-    def _use_cores(self, cores: int) -> None:
+    def _use_cores(self, cores: int, precision: torch.dtype) -> None:
         torch.set_num_threads(cores)
-        size = self.feed.batch_size, sum(p.numel() for p in self.online.torso.parameters())
-        if cores == 1 or all(np.greater(size, _OVERLAP_UP_TO)):
+        large = sum(p.numel() for p in self.online.torso.parameters()) > _SMALL_TORSO
+        slow = self.online.tasks.kind == "atari" and precision == torch.float32
+        if cores == 1 or (self.feed.batch_size > _SMALL_BATCH and (large or slow)):
             return
         self._overlap = Overlap(cores, self._optimiser)
         # Clipping, and averaging over learners, need every gradient before any step.
