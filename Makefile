@@ -8,7 +8,7 @@ run: .venv/.installed
 	$(BIN)/distrl train quickstart $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -164,7 +164,7 @@ def test_progress_is_live_on_a_terminal_and_plain_elsewhere(tmp_path):
         "train",
         "frozenlake",
         "run.driver=local",
-        "run.minutes=0.03",
+        "run.minutes=0.1",
         "run.log_seconds=0.3",
     ]
     plain = support.distrl(*arguments, "--run-dir", tmp_path / "a").stdout
