@@ -8,14 +8,6 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
-def pytest_collection_modifyitems(items):
-    """Ray's tests take turns in one process, since two clusters would starve each other."""
-    for item in items:
-        if item.path.parent.name in ("distributed", "endurance"):
-            item.add_marker(pytest.mark.xdist_group("ray"))
-
-
 @pytest.fixture(scope="session")
 def atari_run(tmp_path_factory):
     """Breakout and Pong, recorded and evaluated. Tests must not change it."""

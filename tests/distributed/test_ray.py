@@ -15,6 +15,9 @@ from tests import support
 from tests.gyms import Faulty
 from tests.support import SMALL, launched, log_of, scalars_of, summary_of, until
 
+# One at a time: two runs that both restart roles would make each other late.
+pytestmark = pytest.mark.xdist_group("deadlines")
+
 QUICK = [*SMALL, "eval.episodes=0"]
 ENDLESS = [*QUICK, "run.steps=1e9", "run.checkpoint_seconds=0.5", "run.log_seconds=0.2"]
 FAULTS = (signal.SIGKILL, "died"), (signal.SIGSTOP, "hung")

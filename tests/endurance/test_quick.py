@@ -10,6 +10,8 @@ from tests.distributed.isolation import needs_namespaces
 from tests.endurance.kills import torment
 from tests.support import ROOT
 
+pytestmark = pytest.mark.xdist_group("deadlines")
+
 
 def test_a_few_kills(tmp_path):
     torment(tmp_path / "run", ["Learner", "run in mid-checkpoint"], random.Random(0))
