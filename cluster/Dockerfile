@@ -9,6 +9,7 @@ RUN apt-get update \
 
 COPY pyproject.toml constraints.txt README.md /opt/checkout/
 COPY distrl /opt/checkout/distrl
+COPY configs /opt/checkout/configs
 RUN pip install --no-cache-dir -c /opt/checkout/constraints.txt '/opt/checkout[cluster,s3,gcs]'
 
 RUN useradd --create-home --uid 1000 distrl

@@ -37,7 +37,7 @@ def end_bits(terminated: ArrayLike, truncated: ArrayLike, life_lost: ArrayLike =
 
 
 @dataclass(frozen=True)
-class Tasks:
+class TaskSpec:
     """The games of a run, and the observations that they share."""
 
     games: tuple[str, ...]
@@ -193,14 +193,14 @@ class Samples(Columns):
     frames: Blobs  # (B,) the whole segment's
 
 
-class Round(NamedTuple):
+class Rollout(NamedTuple):
     """What an actor returns from one call."""
 
     segments: Segments
     episodes: list[Episode]
 
 
-class Lesson(NamedTuple):
+class LearnerOutput(NamedTuple):
     """What a learner returns from one call."""
 
     errors: np.ndarray  # one absolute TD error per sample
@@ -208,7 +208,7 @@ class Lesson(NamedTuple):
     metrics: dict[str, float]  # means over the call's updates
 
 
-class Trial(NamedTuple):
+class EvalResult(NamedTuple):
     """What an evaluator returns from one evaluation, by game."""
 
     scores: dict[str, list[float]]

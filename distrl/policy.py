@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from distrl import plugins
-from distrl.envs.catalog import canonical, human_normalised
-from distrl.envs.tasks import describe
 from distrl.errors import InputError, nearest
 from distrl.roles.evaluator import Evaluation, QFunction, epsilon_for
-from distrl.run.machine import this_machine
+from distrl.runtime.machine import this_machine
 from distrl.scores import AGGREGATES, mean_of, over_episodes
 from distrl.storage.checkpoints import Checkpoint, read_weights
+from distrl.tasks.atari.catalog import canonical, human_normalised
+from distrl.tasks.lookup import describe
 
 if TYPE_CHECKING:
     from distrl.agent.network import QNetwork

@@ -16,14 +16,14 @@ from distrl.config.grid import grid
 from distrl.config.loading import UNSET, load_config
 from distrl.config.schema import Config
 from distrl.errors import InputError, RunError
-from distrl.run.build import users_modules, with_users_code
-from distrl.run.fitting import fit_to_machine
-from distrl.run.machine import Machine, this_machine
-from distrl.run.signals import StopRequest
+from distrl.runtime.machine import Machine, this_machine
+from distrl.runtime.signals import StopRequest
 from distrl.storage.checkpoints import Checkpoints
 from distrl.storage.outputs import write_file
 from distrl.storage.stores import open_store
-from distrl.training import Plan, inside_ray, is_finished, plan, train_until
+from distrl.training.build import users_modules, with_users_code
+from distrl.training.launch import Plan, inside_ray, is_finished, plan, train_until
+from distrl.training.resolving import resolve_for_machine
 
 _MARKER = ".sweep"
 
@@ -73,7 +73,7 @@ def _run_all(
     share: Share,
     say: Callable[[str], object],
 ) -> dict[str, str]:
-    from distrl.distributed import session, trials
+    from distrl.runtime import session, trials
 
     with ExitStack() as stack:
         joins = address or inside_ray()
@@ -83,7 +83,7 @@ def _run_all(
         # A private Ray has a home of its own, and buckets need the user's credentials.
         home, jobs = None if cluster else str(Path.home()), {}
         for folder, (config, tasks, *_) in plans.items():
-            fit_to_machine(config, tasks, part)  # refuses now what its trial would
+            resolve_for_machine(config, tasks, part)  # refuses now what its trial would
             job = partial(_train, _for_part(config, part), _absolute(folder), home)
             jobs[folder] = with_users_code(config, job)
         write_file(f"{root}/{_MARKER}", b"")
@@ -121,7 +121,7 @@ def _absolute(location: str) -> str:
 
 
 def _train(config: Config, run_dir: str, home: str | None) -> None:
-    from distrl.distributed.trials import allotted
+    from distrl.runtime.trials import allotted
 
     os.environ.update({"HOME": home} if home else {})
     if "://" not in run_dir and not Path(run_dir).with_name(_MARKER).exists():

@@ -13,12 +13,12 @@ import psutil
 from hypothesis import strategies as st
 
 from distrl.config.loading import load_config
-from distrl.envs.tasks import describe
 from distrl.replay.sampler import Sampler
-from distrl.replay.table import Table
-from distrl.run import build
-from distrl.run.fitting import fit_to_machine, fit_to_tasks
-from distrl.run.machine import Machine
+from distrl.replay.shard import Table
+from distrl.runtime.machine import Machine
+from distrl.tasks.lookup import describe
+from distrl.training import build
+from distrl.training.resolving import resolve_for_machine, resolve_for_task
 
 ROOT = Path(__file__).parent.parent
 DISTRL = [sys.executable, "-m", "distrl"]
@@ -50,7 +50,7 @@ def fitted(preset, *overrides, cores=1, gpus=0):
     config = load_config(preset, ["run.driver=local", *overrides])
     tasks = describe(config.env)
     machine = Machine(cores, 10**12, gpus)
-    return fit_to_machine(fit_to_tasks(config, tasks), tasks, machine), tasks
+    return resolve_for_machine(resolve_for_task(config, tasks), tasks, machine), tasks
 
 
 def random_play(config, tasks, segments, seed=0):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from distrl.agent.layers import Linear
+from distrl.agent.torsos.layers import Linear
 
 
 class GameLayers(nn.Module):

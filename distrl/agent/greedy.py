@@ -9,12 +9,12 @@ from torch import Tensor
 from distrl.agent.hardware import Graphed, pick_precision
 from distrl.agent.network import QNetwork
 from distrl.config.schema import Head, Network
-from distrl.experience import Arrays, Tasks
+from distrl.experience import Arrays, TaskSpec
 
 
 class Greedy:
     def __init__(
-        self, tasks: Tasks, network: Network, head: Head, device: str, precision: str | None
+        self, tasks: TaskSpec, network: Network, head: Head, device: str, precision: str | None
     ) -> None:
         self._device = torch.device(device)
         dtype = pick_precision(precision, tasks, self._device)

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from distrl.experience import Tasks
+from distrl.experience import TaskSpec
 
 
-def pick_precision(setting: str | None, tasks: Tasks, device: torch.device) -> torch.dtype:
+def pick_precision(setting: str | None, tasks: TaskSpec, device: torch.device) -> torch.dtype:
     """Auto means bfloat16 only where it is native; emulated, it is slower than float32."""
     if setting is not None:
         return getattr(torch, setting)

@@ -15,14 +15,16 @@ from distrl.agent.heads import Histogram, make_head
 from distrl.agent.torsos import HALVING, TORSOS, make_torso
 from distrl.config.schema import Head, Network
 from distrl.errors import InputError
-from distrl.experience import Arrays, Tasks
+from distrl.experience import Arrays, TaskSpec
 
 
 class QNetwork(nn.Module):
     legal: Tensor  # (G, A)
     mean_frames: Tensor  # (G, *frame) uint8; all zero until measured
 
-    def __init__(self, tasks: Tasks, config: Network, head: Head, precision: torch.dtype) -> None:
+    def __init__(
+        self, tasks: TaskSpec, config: Network, head: Head, precision: torch.dtype
+    ) -> None:
         super().__init__()
         self.tasks = tasks
         self.centered = config.center and tasks.kind == "atari"
@@ -107,7 +109,7 @@ class QNetwork(nn.Module):
         self.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()}, strict)
 
 
-def check_buildable(tasks: Tasks, config: Network, head: Head) -> None:
+def check_buildable(tasks: TaskSpec, config: Network, head: Head) -> None:
     """Raises `InputError` now, where a role would fail later."""
     if tasks.kind != "atari" and config.kind in TORSOS.keys() - {"mlp"}:
         raise InputError(
@@ -119,7 +121,7 @@ def check_buildable(tasks: Tasks, config: Network, head: Head) -> None:
             make_torso(config, tasks)
 
 
-def check_size(tasks: Tasks, config: Network, head: Head, weights: Arrays) -> None:
+def check_size(tasks: TaskSpec, config: Network, head: Head, weights: Arrays) -> None:
     """A small file must not make us build a huge network, by claiming to be one."""
     if config.kind in TORSOS:
         with torch.device("meta"):

@@ -13,9 +13,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from distrl.analysis.runs import Curve, Run
-from distrl.envs.catalog import reference_scores
-from distrl.envs.lake import ARROWS
 from distrl.scores import LABELS, Estimate
+from distrl.tasks.atari.catalog import reference_scores
+from distrl.tasks.gym.lake import ARROWS
 
 _COLUMNS, _POINTS = 4, 50
 _MOST_PANELS = 120  # games; the CSV files have them all

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from distrl.analysis.runs import Run, grouped
-from distrl.envs.catalog import human_normalised, reference_scores
+from distrl.metrics.counters import RECENT_EPISODES
 from distrl.policy import Policy
-from distrl.run.ledger import RECENT_EPISODES
 from distrl.scores import Estimate, mean_of, over_runs
 from distrl.storage.checkpoints import read_weights
+from distrl.tasks.atari.catalog import human_normalised, reference_scores
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from distrl.config.schema import Data, Run
 from distrl.errors import InputError
 from distrl.policy import Policy, load
 from distrl.storage.checkpoints import read_weights
-from distrl.training import train
+from distrl.training.launch import train
 
 _STEPS_PER_GAME = 100_000
 

@@ -13,14 +13,14 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 from distrl.agent.heads import Backup, ValueHead, make_head
-from distrl.agent.layers import Linear
+from distrl.agent.torsos.layers import Linear
 from distrl.analysis import charts
 from distrl.analysis.markup import to_csv
 from distrl.config.schema import Env, Head
-from distrl.envs.mix import Mix
-from distrl.envs.tasks import describe
 from distrl.errors import InputError
 from distrl.storage.outputs import check_writable, write_files
+from distrl.tasks.lookup import describe
+from distrl.tasks.vector import MultiGameVectorEnv
 
 BIASES = (0, 8, 16, 24, 32)
 MAX_IMAGES_BYTES = 2 << 30
@@ -67,7 +67,7 @@ def atari_frames(count: int) -> np.ndarray:
     """(count, 84, 84), from random play of several games. No two are equal."""
     config, rng = Env.model_validate({"games": _GAMES}), np.random.default_rng(0)
     tasks = describe(config)
-    envs = Mix(tasks, config, range(len(tasks.games)), 1, rng)
+    envs = MultiGameVectorEnv(tasks, config, range(len(tasks.games)), 1, rng)
     frames: dict[bytes, np.ndarray] = {}
     while len(frames) < count:
         for _ in range(3):  # frames in a row are too much alike

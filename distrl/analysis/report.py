@@ -10,11 +10,11 @@ from distrl.analysis import charts
 from distrl.analysis.comparison import Comparison, compare
 from distrl.analysis.markup import Cell, image, page, table, tag, to_csv
 from distrl.analysis.runs import Curve, Run, differences, read_runs
-from distrl.envs import gym
-from distrl.envs.catalog import ACTIONS, human_normalised, rom_of
-from distrl.envs.lake import Lake
 from distrl.scores import LABELS
 from distrl.storage.outputs import check_writable, write_files
+from distrl.tasks.atari.catalog import ACTIONS, human_normalised, rom_of
+from distrl.tasks.gym import envs as gym
+from distrl.tasks.gym.lake import Lake
 
 PAGE = "index.html"
 

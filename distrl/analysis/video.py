@@ -10,13 +10,13 @@ from gymnasium.error import DependencyNotInstalled
 
 from distrl.agent.exploration import explore
 from distrl.analysis.panel import Panel, Prediction
-from distrl.envs import catalog, emulator
-from distrl.envs.film import STEPS_PER_SECOND, to_gif, to_mp4
-from distrl.envs.mix import Mix
 from distrl.errors import InputError
 from distrl.policy import Policy
 from distrl.roles.evaluator import epsilon_for
 from distrl.storage.outputs import check_writable, write_file
+from distrl.tasks.atari import catalog, emulator
+from distrl.tasks.film import STEPS_PER_SECOND, to_gif, to_mp4
+from distrl.tasks.vector import MultiGameVectorEnv
 
 # By suffix: the encoder, and its longest clip in seconds. A GIF is put together in memory.
 _FORMATS = {".gif": (to_gif, 300), ".mp4": (to_mp4, 3600)}
@@ -49,7 +49,7 @@ class _Play:
 
     def pictures(self) -> Iterator[np.ndarray]:
         tasks, rng, over = self._policy.tasks, self._rng, False
-        envs = Mix(tasks, self._policy.config.env, [self._index], 1, rng, filmed=[0])
+        envs = MultiGameVectorEnv(tasks, self._policy.config.env, [self._index], 1, rng, filmed=[0])
         panel = Panel(self._action_names(), is_atari=tasks.kind == "atari")
         while not over:
             if (screen := envs.picture(0)).ndim != 3:

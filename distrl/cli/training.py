@@ -22,8 +22,8 @@ def train(
     address: Address = None,
 ) -> None:
     """Train a preset or a file. The same command again resumes the run."""
-    from distrl.run.signals import StopRequest
-    from distrl.training import train_until
+    from distrl.runtime.signals import StopRequest
+    from distrl.training.launch import train_until
 
     stop = StopRequest()
     if train_until(stop, source, overrides or [], run_dir, address)["status"] != "finished":

@@ -4,7 +4,9 @@ from pathlib import Path
 
 from distrl.errors import InputError, nearest
 
-_FOLDER = Path(__file__).with_name("preset_files")
+_PACKAGE = Path(__file__).parent.parent
+# A wheel has the presets inside the package, and a checkout has them beside it.
+_FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
 def names() -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from distrl.config.schema import Config
 from distrl.datasets.manifest import MAX_BYTES, NAME, Manifest, Shard
 from distrl.errors import InputError
-from distrl.experience import SEGMENT_STEPS, Segments, Tasks
+from distrl.experience import SEGMENT_STEPS, Segments, TaskSpec
 from distrl.plugins import is_path
 from distrl.replay import files
 from distrl.storage.stores import open_store, reading
@@ -87,7 +87,7 @@ def with_logged_env(config: Config, datasets: Sequence[Dataset]) -> Config:
     return filled
 
 
-def check_fit(config: Config, tasks: Tasks, datasets: Sequence[Dataset]) -> None:
+def check_fit(config: Config, tasks: TaskSpec, datasets: Sequence[Dataset]) -> None:
     """Refuses datasets that this run cannot learn from."""
     held: dict[str, int] = {}
     for dataset in datasets:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from distrl.errors import InputError
-from distrl.experience import TERMINATED, TRUNCATED, Tasks
+from distrl.experience import TERMINATED, TRUNCATED, TaskSpec
 from distrl.replay.logged import Move
 
 MAX_ROWS = 20_000_000  # in a shard
@@ -28,14 +28,14 @@ def shard_numbers(folder: Path) -> list[int]:
     return sorted({int(name[1]) for name in names if name})
 
 
-def moves(folder: Path, tasks: Tasks) -> Iterator[Move]:
+def moves(folder: Path, tasks: TaskSpec) -> Iterator[Move]:
     if tasks.kind != "atari" or len(tasks.games) > 1:
         raise InputError(f"DQN Replay logs are of one Atari game, not {', '.join(tasks.games)}")
     for number in shard_numbers(folder):
         yield from _shard_moves(folder, number, tasks)
 
 
-def _shard_moves(folder: Path, number: int, tasks: Tasks) -> Iterator[Move]:
+def _shard_moves(folder: Path, number: int, tasks: TaskSpec) -> Iterator[Move]:
     def path(name: str) -> Path:
         return folder / f"$store$_{name}_ckpt.{number}.gz"
 

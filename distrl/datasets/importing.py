@@ -9,12 +9,12 @@ from distrl.config.schema import Env
 from distrl.datasets import dqn_replay
 from distrl.datasets.manifest import Tally
 from distrl.datasets.recorder import Recorder
-from distrl.envs.tasks import describe
 from distrl.errors import InputError
 from distrl.experience import RESET
 from distrl.replay.logged import Move, segments_of
 from distrl.storage.stores import LOCK, open_store, reading
 from distrl.storage.writer import Writer
+from distrl.tasks.lookup import describe
 
 
 def import_dataset(

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from distrl.config.schema import Env
 from distrl.errors import InputError
-from distrl.experience import Tasks
+from distrl.experience import TaskSpec
 from distrl.storage.sealed import sealed, unsealed
 from distrl.storage.tensors import DamagedError
 
@@ -42,7 +42,7 @@ class Tally(BaseModel):
 
 
 class Manifest(BaseModel):
-    tasks: Tasks
+    tasks: TaskSpec
     env: Env
     lookahead: Annotated[int, Field(ge=1, le=65)]
     tallies: list[Tally]  # by game

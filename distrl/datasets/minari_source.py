@@ -11,12 +11,12 @@ import numpy as np
 from gymnasium import spaces
 
 from distrl.config.schema import Env
-from distrl.envs.emulator import to_frame
-from distrl.envs.tasks import describe
 from distrl.errors import InputError
 from distrl.experience import TERMINATED, TRUNCATED
 from distrl.plugins import is_path
 from distrl.replay.logged import Move
+from distrl.tasks.atari.emulator import to_frame
+from distrl.tasks.lookup import describe
 
 _SCREEN = (210, 160, 3)
 

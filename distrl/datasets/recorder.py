@@ -8,7 +8,7 @@ import numpy as np
 
 from distrl.config.schema import Env
 from distrl.datasets.manifest import NAME, Manifest, Shard, Tally
-from distrl.experience import PADDING, SEGMENT_STEPS, Segments, Tasks
+from distrl.experience import PADDING, SEGMENT_STEPS, Segments, TaskSpec
 from distrl.storage.replay_log import ReplayLog
 from distrl.storage.stores import Store
 from distrl.storage.writer import Writer
@@ -23,7 +23,7 @@ class Recorder:
         store: Store,
         writer: Writer,
         folder: str,
-        tasks: Tasks,
+        tasks: TaskSpec,
         env: Env,
         lookahead: int,
         saved: dict[str, Any] | None = None,

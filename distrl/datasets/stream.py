@@ -9,7 +9,7 @@ import numpy as np
 from distrl.config.schema import Config
 from distrl.datasets.dataset import Dataset
 from distrl.datasets.manifest import Shard
-from distrl.experience import Segments, Tasks
+from distrl.experience import Segments, TaskSpec
 
 _OPEN_FILES = 16
 _SLICE_SEGMENTS = 128
@@ -28,7 +28,7 @@ class Stream:
     def __init__(
         self,
         datasets: Sequence[Dataset],
-        tasks: Tasks,
+        tasks: TaskSpec,
         config: Config,
         seed: int,
         index: int = 0,
@@ -71,7 +71,7 @@ class Stream:
         return segments[self._rng.permutation(np.concatenate(rows))]
 
 
-def _files(datasets: Sequence[Dataset], tasks: Tasks, fraction: float) -> Iterator[_File]:
+def _files(datasets: Sequence[Dataset], tasks: TaskSpec, fraction: float) -> Iterator[_File]:
     for dataset in datasets:
         manifest = dataset.manifest
         index = [tasks.games.index(g) if g in tasks.games else -1 for g in manifest.tasks.games]

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from ray.rllib.core import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from distrl.experience import Tasks
+from distrl.experience import TaskSpec
 
 
 class GreedyModule(TorchRLModule):
@@ -28,7 +28,7 @@ class GreedyModule(TorchRLModule):
         return {Columns.ACTIONS: q.argmax(-1), "q_values": q}
 
 
-def save_module(program: bytes, tasks: Tasks, game: int, out: Path) -> None:
+def save_module(program: bytes, tasks: TaskSpec, game: int, out: Path) -> None:
     observations = {
         "atari": spaces.Box(0, 255, (4, 84, 84), np.uint8),
         "vector": spaces.Box(-np.inf, np.inf, (tasks.size,), np.float32),

@@ -3,7 +3,7 @@
 import numpy as np
 from numcodecs import Zstd
 
-from distrl.experience import Blobs, Samples, Tasks
+from distrl.experience import Blobs, Samples, TaskSpec
 
 # Higher levels gain under 4% on Atari frames.
 _ZSTD = Zstd(level=1)
@@ -32,7 +32,7 @@ def declared_sizes(blobs: Blobs) -> np.ndarray:
     return np.where(ours, size, -1)
 
 
-def window_frames(tasks: Tasks, n_step: int) -> int:
+def window_frames(tasks: TaskSpec, n_step: int) -> int:
     """The distinct frames of an observation and the one up to n steps later."""
     return tasks.history + min(n_step, tasks.history)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distrl.experience import PADDING, RESET, SEGMENT_STEPS, Arrays, Blobs, Segments, Tasks
+from distrl.experience import PADDING, RESET, SEGMENT_STEPS, Arrays, Blobs, Segments, TaskSpec
 from distrl.replay import codec
 from distrl.replay.segments import frame_counts, frame_positions
 
@@ -20,7 +20,7 @@ def unpack(arrays: Arrays) -> tuple[np.ndarray, Segments]:
     return numbers, Segments(**columns, frames=frames)
 
 
-def fault(arrays: Arrays, tasks: Tasks, lookahead: int) -> str | None:
+def fault(arrays: Arrays, tasks: TaskSpec, lookahead: int) -> str | None:
     """What is wrong with a shard file that comes from elsewhere, if anything."""
     count, length = np.size(arrays.get("game", ())), SEGMENT_STEPS + lookahead - 1
     layout = {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distrl.experience import PADDING, RESET, SEGMENT_STEPS, TRUNCATED, Segments, Step, Tasks
+from distrl.experience import PADDING, RESET, SEGMENT_STEPS, TRUNCATED, Segments, Step, TaskSpec
 from distrl.replay.segments import SegmentBuilder
 
 
@@ -22,7 +22,7 @@ class Move(NamedTuple):
 
 
 def segments_of(
-    tasks: Tasks, game: int, lookahead: int, moves: Iterable[Move]
+    tasks: TaskSpec, game: int, lookahead: int, moves: Iterable[Move]
 ) -> Iterator[Segments]:
     """A stream that stops in mid-episode is truncated there, and padded to a whole segment."""
     blank = tasks.frames(tasks.history)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distrl.experience import Samples
-from distrl.replay.table import Census
+from distrl.replay.shard import ShardStats
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Sampler:
         self._rng = np.random.default_rng(seed)
         self._turn = 0
 
-    def order(self, censuses: Mapping[int, Census], batches: int) -> Order:
+    def order(self, censuses: Mapping[int, ShardStats], batches: int) -> Order:
         """Games share each batch equally; a game's rows go to shards by their priority mass."""
         size = np.sum([census.size for census in censuses.values()], axis=0)
         mass = np.array([census.mass for census in censuses.values()]).T

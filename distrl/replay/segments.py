@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distrl.experience import RESET, SEGMENT_STEPS, Blobs, Segments, Step, Tasks
+from distrl.experience import RESET, SEGMENT_STEPS, Blobs, Segments, Step, TaskSpec
 from distrl.replay import codec
 
 
@@ -20,7 +20,7 @@ def frame_counts(positions: np.ndarray, history: int) -> np.ndarray:
 
 class SegmentBuilder:
     def __init__(
-        self, tasks: Tasks, lookahead: int, game: np.ndarray, observations: np.ndarray
+        self, tasks: TaskSpec, lookahead: int, game: np.ndarray, observations: np.ndarray
     ) -> None:
         envs, length = len(game), SEGMENT_STEPS + lookahead - 1
         self._history = tasks.history

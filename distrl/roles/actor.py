@@ -6,9 +6,9 @@ import numpy as np
 
 from distrl.agent.exploration import Explorer
 from distrl.config.schema import Env
-from distrl.envs.mix import Mix
-from distrl.experience import Episode, QNetworkCopy, QSource, Round, Segments, Tasks, Weights
+from distrl.experience import Episode, QNetworkCopy, QSource, Rollout, Segments, TaskSpec, Weights
 from distrl.replay.segments import SegmentBuilder
+from distrl.tasks.vector import MultiGameVectorEnv
 
 
 class Actor:
@@ -16,7 +16,7 @@ class Actor:
 
     def __init__(
         self,
-        tasks: Tasks,
+        tasks: TaskSpec,
         config: Env,
         lookahead: int,
         repeat: float,
@@ -30,7 +30,9 @@ class Actor:
         self._network = network
         self._version = 0
         games, each = range(len(tasks.games)), envs_per_game // teams
-        self._teams = [Mix(tasks, config, games, each, self._rng, threads) for _ in range(teams)]
+        self._teams = [
+            MultiGameVectorEnv(tasks, config, games, each, self._rng, threads) for _ in range(teams)
+        ]
         self._builders = [
             SegmentBuilder(tasks, lookahead, t.game, t.observations) for t in self._teams
         ]
@@ -48,7 +50,7 @@ class Actor:
 
     def collect(
         self, segments: int, epsilons: np.ndarray, service: tuple[int, QSource] | None = None
-    ) -> Round:
+    ) -> Rollout:
         """Plays until each env has `segments` more. `epsilons` has one for each env of a game.
 
         `service` is a weights' version and where to ask for Q-values, in place of our network.
@@ -56,7 +58,7 @@ class Actor:
         version, source = service or (self._version, self._network)
         by_team = [np.tile(row, self._games) for row in epsilons.reshape(len(self._teams), -1)]
 
-        def ask(mix: Mix) -> Callable[[], np.ndarray]:
+        def ask(mix: MultiGameVectorEnv) -> Callable[[], np.ndarray]:
             if source is None or epsilons.min() >= 1:
                 return lambda: np.zeros((len(mix.game), 1))
             return source.submit(mix.observations, mix.game)
@@ -71,7 +73,7 @@ class Actor:
                 asked[team] = ask(self._teams[team])
 
         parts = [part for held in self._segments for part in held[:segments]]
-        result = Round(Segments.concatenate(parts), self._episodes)
+        result = Rollout(Segments.concatenate(parts), self._episodes)
         self._segments, self._episodes = [held[segments:] for held in self._segments], []
         return result
 

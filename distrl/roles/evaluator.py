@@ -7,9 +7,9 @@ import numpy as np
 
 from distrl.agent.exploration import explore
 from distrl.config.schema import Env
-from distrl.envs.film import to_gif
-from distrl.envs.mix import Mix
-from distrl.experience import QNetworkCopy, Tasks, Trial, Weights
+from distrl.experience import EvalResult, QNetworkCopy, TaskSpec, Weights
+from distrl.tasks.film import to_gif
+from distrl.tasks.vector import MultiGameVectorEnv
 
 QFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]  # observations, games to (B, A)
 
@@ -18,7 +18,7 @@ _CLIP_STEPS, _VALUE_EVERY = 225, 8
 _CALL_SECONDS = 0.5
 
 
-def epsilon_for(tasks: Tasks) -> float:
+def epsilon_for(tasks: TaskSpec) -> float:
     return 0.001 if tasks.kind == "atari" else 0  # enough to get an agent unstuck
 
 
@@ -27,7 +27,7 @@ class Evaluation:
 
     def __init__(
         self,
-        tasks: Tasks,
+        tasks: TaskSpec,
         config: Env,
         q_values: QFunction,
         episodes: int,
@@ -41,7 +41,7 @@ class Evaluation:
         self.films: dict[int, list[np.ndarray]] = {game * each: [] for game in filmed}  # by env
         # An entry for each env, so that finished ones can retire and cost nothing.
         entries = np.arange(games).repeat(each).tolist()
-        self.envs = Mix(tasks, config, entries, 1, self._rng, threads, self.films)
+        self.envs = MultiGameVectorEnv(tasks, config, entries, 1, self._rng, threads, self.films)
         self._left = np.tile([len(range(index, episodes, each)) for index in range(each)], games)
         self._steps = 0
         self.scores: dict[str, list[float]] = {game: [] for game in tasks.games}
@@ -81,7 +81,7 @@ class Evaluation:
 class Evaluator:
     """Works in short calls, so that a long game does not look like a hang."""
 
-    def __init__(self, tasks: Tasks, config: Env, network: QNetworkCopy) -> None:
+    def __init__(self, tasks: TaskSpec, config: Env, network: QNetworkCopy) -> None:
         self._tasks, self._config, self._network = tasks, config, network
 
     def begin(self, weights: Weights, episodes: int, seed: int, filmed: Collection[int]) -> None:
@@ -91,7 +91,7 @@ class Evaluator:
             self._tasks, self._config, self._q_values, episodes, seed, filmed=filmed
         )
 
-    def play(self) -> Trial | None:
+    def play(self) -> EvalResult | None:
         """None until the evaluation is over."""
         evaluation, deadline = self._evaluation, time.monotonic() + _CALL_SECONDS
         self._cpu_seconds -= time.process_time()
@@ -104,7 +104,7 @@ class Evaluator:
         games = [self._tasks.games[game] for game in evaluation.envs.game]
         clips = {games[env]: to_gif(film) for env, film in evaluation.films.items()}
         values = {game: np.array(each) for game, each in evaluation.values.items()}
-        return Trial(evaluation.scores, values, clips, self._cpu_seconds)
+        return EvalResult(evaluation.scores, values, clips, self._cpu_seconds)
 
     def _q_values(self, observations: np.ndarray, game: np.ndarray) -> np.ndarray:
         return self._network.submit(observations, game)()

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from distrl.agent.loss import Batch
-from distrl.experience import Samples, Tasks
+from distrl.experience import Samples, TaskSpec
 from distrl.replay import codec
 
 
 class Feed:
     """Decodes each batch when it is asked for."""
 
-    def __init__(self, tasks: Tasks, n_step: int, batch_size: int, device: torch.device) -> None:
+    def __init__(self, tasks: TaskSpec, n_step: int, batch_size: int, device: torch.device) -> None:
         self._history = tasks.history
         self.batch_size = batch_size
         self._device = device
@@ -58,7 +58,7 @@ class CudaFeed(Feed):
     _PIECE_BYTES = 16_000_000  # decoded at a time; with smaller ones, threads queue for the GIL
 
     def __init__(
-        self, tasks: Tasks, n_step: int, batch_size: int, device: torch.device, threads: int
+        self, tasks: TaskSpec, n_step: int, batch_size: int, device: torch.device, threads: int
     ) -> None:
         super().__init__(tasks, n_step, batch_size, device)
         like = torch.from_numpy(self._empty())

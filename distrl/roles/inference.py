@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distrl.experience import Tasks, Weights
+from distrl.experience import TaskSpec, Weights
 from distrl.replay import codec
 
 if TYPE_CHECKING:  # a client needs no torch
@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # a client needs no torch
 class InferenceService:
     """Called from many threads. Requests that arrive during a forward pass share the next one."""
 
-    def __init__(self, tasks: Tasks, network: "Greedy") -> None:
+    def __init__(self, tasks: TaskSpec, network: "Greedy") -> None:
         self._tasks = tasks
         self._network = network
         self._thread = ThreadPoolExecutor(1, "network")  # CUDA graphs need the same one throughout

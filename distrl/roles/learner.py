@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from distrl.agent.hardware import Graphed, pick_precision, tune_cuda
-from distrl.agent.layers import Linear
 from distrl.agent.loss import Batch, Prepared, Rules, prepare, td_losses
 from distrl.agent.network import QNetwork, to_arrays
-from distrl.agent.optimiser import Optimiser
+from distrl.agent.optimisers import Optimiser
+from distrl.agent.torsos.layers import Linear
 from distrl.config import schema
 from distrl.config.schema import settled
 from distrl.errors import DivergedError
-from distrl.experience import Arrays, Lesson, Samples, Tasks
+from distrl.experience import Arrays, LearnerOutput, Samples, TaskSpec
 from distrl.replay import codec
 from distrl.roles.feed import CudaFeed, Feed
 from distrl.roles.overlap import Overlap
@@ -29,7 +29,7 @@ METRICS = ("loss", "q", "td_error", "grad_norm", "clamped_share")
 class Learner:
     def __init__(
         self,
-        tasks: Tasks,
+        tasks: TaskSpec,
         config: schema.Learner,
         network: schema.Network,
         head: schema.Head,
@@ -93,7 +93,7 @@ class Learner:
                 if isinstance(layer, Linear) and layer.weight.requires_grad:
                     self._overlap.take_over(layer)
 
-    def train(self, samples: Samples, progress: float) -> Lesson:
+    def train(self, samples: Samples, progress: float) -> LearnerOutput:
         """One update per batch in `samples`. `progress` is the share of the budget spent."""
         scale = 1 + (self._config.final_lr_scale - 1) * progress
         self._optimiser.lr.fill_(settled(self._config.lr) * scale)
@@ -111,7 +111,7 @@ class Learner:
         if not np.isfinite(results).all():
             raise DivergedError(self._explain(metrics, samples))
         means = dict(zip(METRICS, metrics.mean(axis=0).tolist(), strict=True))
-        return Lesson(errors.ravel(), values.ravel(), means)
+        return LearnerOutput(errors.ravel(), values.ravel(), means)
 
     def _updates_on(self, batches: Iterator[Batch]) -> list[Tensor]:
         if self._overlap is None:

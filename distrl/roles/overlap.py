@@ -12,8 +12,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from distrl.agent.layers import Linear
-from distrl.agent.optimiser import Optimiser
+from distrl.agent.optimisers import Optimiser
+from distrl.agent.torsos.layers import Linear
 
 T = TypeVar("T")
 _DEPTH = 4

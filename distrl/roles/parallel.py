@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from distrl.errors import PeerLostError
-from distrl.experience import Lesson, Samples
+from distrl.experience import LearnerOutput, Samples
 from distrl.roles.learner import Learner
 
 Meeting = str | tuple[str, int]  # a file, or an address and a port
@@ -66,7 +66,7 @@ class ParallelLearner(Learner):
             if isinstance(meeting, str) and rank == 0:
                 Path(meeting).unlink(missing_ok=True)
 
-    def train(self, samples: Samples, progress: float) -> Lesson:
+    def train(self, samples: Samples, progress: float) -> LearnerOutput:
         try:
             return super().train(samples, progress)
         except RuntimeError as error:

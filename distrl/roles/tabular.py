@@ -6,12 +6,12 @@ import numpy as np
 
 from distrl.agent.tabular import QTable
 from distrl.config.schema import Env, Tabular
-from distrl.envs import gym
-from distrl.envs.lake import Lake, LakeSimulator
-from distrl.experience import PADDING, SEGMENT_STEPS, TERMINATED, TRUNCATED, Segments, Tasks
+from distrl.experience import PADDING, SEGMENT_STEPS, TERMINATED, TRUNCATED, Segments, TaskSpec
 from distrl.replay import codec
 from distrl.replay.logged import Move, segments_of
 from distrl.replay.segments import frame_counts, frame_positions
+from distrl.tasks.gym import envs as gym
+from distrl.tasks.gym.lake import Lake, LakeSimulator
 
 
 class Practice(NamedTuple):
@@ -21,7 +21,9 @@ class Practice(NamedTuple):
 
 
 class TabularActor:
-    def __init__(self, tasks: Tasks, env: Env, config: Tabular, q: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, tasks: TaskSpec, env: Env, config: Tabular, q: np.ndarray, seed: int
+    ) -> None:
         self._tasks, self._config = tasks, config
         table_seed, env_seed = np.random.default_rng(seed).integers(2**31, size=2).tolist()
         self._table = QTable(q.tolist(), config.gamma, table_seed)

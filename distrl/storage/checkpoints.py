@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from distrl.config.schema import Config
 from distrl.errors import InputError
-from distrl.experience import Arrays, Tasks
+from distrl.experience import Arrays, TaskSpec
 from distrl.storage.migrations import from_format_1
 from distrl.storage.sealed import sealed, unsealed
 from distrl.storage.stores import Store, open_store, reading
@@ -35,8 +35,8 @@ class Checkpoint:
         return self._validated(Config, "config")
 
     @cached_property
-    def tasks(self) -> Tasks:
-        return self._validated(Tasks, "tasks")
+    def tasks(self) -> TaskSpec:
+        return self._validated(TaskSpec, "tasks")
 
     def _validated(self, kind: type[T], key: str) -> T:
         try:

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from distrl.agent.muon import Muon, orthogonalised
+from distrl.agent.optimisers.muon import Muon, orthogonalised
 
 
 @pytest.mark.parametrize("shape", [(16, 200), (40, 12)])

@@ -5,8 +5,8 @@ from torch.testing import assert_close
 
 from distrl.agent import frames
 from distrl.agent.game_layers import GameLayers
-from distrl.agent.layers import FlattenWithPeaks, Linear, Motion
 from distrl.agent.network import QNetwork
+from distrl.agent.torsos.layers import FlattenWithPeaks, Linear, Motion
 from tests.support import fitted
 
 GAME = torch.tensor([0, 0, 1, 2])

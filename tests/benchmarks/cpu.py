@@ -6,7 +6,7 @@ import statistics
 
 import torch
 
-from distrl.run.machine import this_machine
+from distrl.runtime.machine import this_machine
 from tests.benchmarks.measuring import dqn, emulator, peer, rate
 from tests.benchmarks.plain import plain_network, plain_update
 from tests.support import fitted

@@ -11,8 +11,8 @@ import time
 
 import torch
 
-from distrl.run import build
-from distrl.run.machine import this_machine
+from distrl.runtime.machine import this_machine
+from distrl.training import build
 from tests.benchmarks.measuring import dqn, emulator, peer, rate, train
 from tests.benchmarks.plain import plain_update
 from tests.support import ROOT, fitted, random_samples

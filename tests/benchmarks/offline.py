@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from distrl.config.schema import Env
-from distrl.envs.mix import Mix
-from distrl.envs.tasks import describe
+from distrl.tasks.lookup import describe
+from distrl.tasks.vector import MultiGameVectorEnv
 from tests.benchmarks.measuring import rate, train
 from tests.support import distrl
 
@@ -18,7 +18,7 @@ from tests.support import distrl
 def envs_of(games, each):
     config, rng = Env(games=games), np.random.default_rng(0)
     tasks = describe(config)
-    envs = Mix(tasks, config, range(len(tasks.games)), each, rng)
+    envs = MultiGameVectorEnv(tasks, config, range(len(tasks.games)), each, rng)
     return envs, lambda: envs.step(rng.integers(tasks.actions[0], size=len(envs.game)))[0]
 
 

@@ -6,7 +6,7 @@ import psutil
 
 from distrl.replay import codec
 from distrl.replay.sampler import Sampler
-from distrl.replay.table import Table
+from distrl.replay.shard import Table
 from tests.benchmarks.measuring import rate
 from tests.support import fitted, numbered, random_play
 

@@ -3,7 +3,7 @@
 import argparse
 import statistics
 
-from distrl.envs.catalog import SUITES
+from distrl.tasks.atari.catalog import SUITES
 from tests.benchmarks.measuring import train
 
 

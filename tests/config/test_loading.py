@@ -6,7 +6,7 @@ from distrl import InputError
 from distrl.config import presets, traits
 from distrl.config.loading import load_config, to_commented_yaml, to_yaml
 from distrl.config.schema import Config
-from distrl.envs.tasks import describe
+from distrl.tasks.lookup import describe
 from tests.support import fitted
 
 

@@ -13,7 +13,7 @@ from distrl.config.schema import Replay
 from distrl.datasets.dataset import Dataset
 from distrl.datasets.importing import import_dataset
 from distrl.replay import codec
-from distrl.replay.table import Table
+from distrl.replay.shard import Table
 from tests import support
 
 

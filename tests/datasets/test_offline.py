@@ -16,10 +16,10 @@ import distrl
 from distrl.datasets import recorder
 from distrl.datasets.dataset import Dataset
 from distrl.datasets.stream import Stream
-from distrl.envs.lake import Lake
 from distrl.experience import Segments
 from distrl.replay import files
 from distrl.storage.tensors import checksum
+from distrl.tasks.gym.lake import Lake
 from tests import support
 from tests.support import LOCAL, ROOT, damages, fitted, scalars_of, summary_of
 

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.distributed.isolation import inside, ip, isolated
+from tests.runtime.isolation import inside, ip, isolated
 from tests.support import (
     ROOT,
     assert_steps_rise,

@@ -13,12 +13,12 @@ import numpy as np
 import ray
 
 import distrl
-from distrl import training
-from distrl.distributed import session
-from distrl.distributed.pool import RayPool
-from distrl.experience import Lesson, Round
-from distrl.run import build
-from distrl.run.pool import Shell
+from distrl.experience import LearnerOutput, Rollout
+from distrl.runtime import session
+from distrl.runtime.pool import Worker
+from distrl.runtime.ray_pool import RayPool
+from distrl.training import build
+from distrl.training import launch as training
 from tests.benchmarks.replay import GAMES
 from tests.support import fitted, random_play, scalars_of
 
@@ -36,7 +36,7 @@ class Recording:
 
     def collect(self, count, *_):
         time.sleep(count * ENVS * 8 / self.speed)
-        return Round(self.segments[np.arange(count * ENVS) % len(self.segments)], [])
+        return Rollout(self.segments[np.arange(count * ENVS) % len(self.segments)], [])
 
 
 class IdleLearner:
@@ -45,7 +45,7 @@ class IdleLearner:
 
     def train(self, samples, progress):
         time.sleep(len(samples) / self.speed)
-        return Lesson(*self.rng.random((2, len(samples))), {})
+        return LearnerOutput(*self.rng.random((2, len(samples))), {})
 
     def weights(self):
         return {"weights": np.zeros(1000)}
@@ -60,7 +60,7 @@ class Host:
         self.shells = {}
 
     def call(self, name, *call):
-        return self.shells.setdefault(name, Shell()).call(*call)
+        return self.shells.setdefault(name, Worker()).call(*call)
 
 
 class SwarmPool(RayPool):

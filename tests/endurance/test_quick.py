@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.distributed.isolation import needs_namespaces
 from tests.endurance.kills import torment
+from tests.runtime.isolation import needs_namespaces
 from tests.support import ROOT
 
 pytestmark = pytest.mark.xdist_group("deadlines")

@@ -11,8 +11,8 @@ import torch
 import distrl
 from distrl.export.exporting import export
 from tests import support
-from tests.envs.test_atari import wrapped
 from tests.support import ROOT
+from tests.tasks.test_atari import wrapped
 
 WITHOUT_DISTRL = """
 import json, sys, numpy, torch

@@ -7,16 +7,16 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from distrl.config.schema import Replay
-from distrl.experience import Blobs, Segments, Tasks
+from distrl.experience import Blobs, Segments, TaskSpec
 from distrl.replay.limiter import Limiter, least_window
 from distrl.replay.priorities import SumTrees
 from distrl.replay.sampler import Sampler
-from distrl.replay.table import Census, Table
+from distrl.replay.shard import ShardStats, Table
 
 
 def table(games=1, seed=0, **settings):
     config = Replay(**{"n_step": 1, "priority_exponent": 1} | settings)
-    return Table(Tasks(("g",) * games, (2,) * games, "discrete", 2), config, seed)
+    return Table(TaskSpec(("g",) * games, (2,) * games, "discrete", 2), config, seed)
 
 
 def insert(into, numbers, game=0, frames=b"\0x\0"):
@@ -124,7 +124,7 @@ def test_shards_sample_and_weigh_as_one_table(sizes):
 @pytest.mark.parametrize(("games", "batch", "at_once"), [(5, 32, 5), (57, 32, 57), (6, 30, 4)])
 def test_games_get_equal_shares_whatever_they_hold(games, batch, at_once):
     size = np.arange(1, games + 1) * 8
-    order = Sampler(batch, at_once, 0, seed=0).order({0: Census(size, size**2.0, 0, 0)}, 570)
+    order = Sampler(batch, at_once, 0, seed=0).order({0: ShardStats(size, size**2.0, 0, 0)}, 570)
     assert np.bincount(order.game) == pytest.approx([570 * batch / games] * games, rel=0.02)
     assert max(len(set(rows)) for rows in order.game.reshape(-1, batch)) == min(at_once, batch)
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from distrl.agent.loss import observations
 from distrl.config.schema import Replay
-from distrl.envs.mix import Mix
-from distrl.experience import LIFE_LOST, RESET, TERMINATED, TRUNCATED, Step, Tasks
+from distrl.experience import LIFE_LOST, RESET, TERMINATED, TRUNCATED, Step, TaskSpec
 from distrl.replay import files
 from distrl.replay.segments import SegmentBuilder
-from distrl.replay.table import Table
+from distrl.replay.shard import Table
 from distrl.roles.feed import Feed
+from distrl.tasks.vector import MultiGameVectorEnv
 from tests.support import fitted, numbered, random_play
 
 
@@ -72,7 +72,7 @@ class Naive:
     seed=st.integers(0, 1000),
 )
 def test_every_sample_is_what_the_actor_saw(kind, n_step, ring, end_chance, steps, flags, seed):
-    rng, tasks = np.random.default_rng(seed), Tasks(("a", "b"), (5, 5), kind, 3)
+    rng, tasks = np.random.default_rng(seed), TaskSpec(("a", "b"), (5, 5), kind, 3)
     config = Replay(
         capacity=ring * 16,
         n_step=n_step,
@@ -102,7 +102,7 @@ def test_real_atari_across_lives_truncation_and_wrap_around():
     settings = ["env.max_frames=500", "replay.capacity=480", "replay.warmup=0"]
     config, tasks = fitted("quickstart", "env.games=breakout,asterix", *settings)
     rng = np.random.default_rng(0)
-    envs = Mix(tasks, config.env, [0, 1], 1, rng)
+    envs = MultiGameVectorEnv(tasks, config.env, [0, 1], 1, rng)
     naive = Naive(tasks, config.replay, envs.observations)
     for _ in range(400):
         actions = rng.integers(4, size=2)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from distrl.config.schema import Env
-from distrl.envs.tasks import describe
 from distrl.errors import PeerLostError
 from distrl.experience import Segments, Weights
 from distrl.roles.evaluator import Evaluation
 from distrl.roles.inference import InferenceClient
-from distrl.run import build
+from distrl.tasks.lookup import describe
+from distrl.training import build
 from tests.support import fitted
 
 SETTINGS = ["env.games=freeway,boxing,pong", "actors.envs=6", "learner.precision=float32"]

@@ -6,7 +6,7 @@ import torch
 
 from distrl.agent.greedy import Greedy
 from distrl.roles.feed import CudaFeed, Feed
-from distrl.run import build
+from distrl.training import build
 from tests.support import fitted, random_samples
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

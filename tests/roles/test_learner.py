@@ -7,7 +7,7 @@ import torch
 
 from distrl.agent.loss import observations
 from distrl.errors import DivergedError
-from distrl.run import build
+from distrl.training import build
 from tests.support import fitted, random_samples
 
 SETTINGS = ["env.games=freeway,boxing,pong", "actors.envs=3", "learner.batch_size=32"]

@@ -13,7 +13,7 @@ from distrl.analysis.report import write_report
 from distrl.datasets.dataset import Dataset
 from distrl.storage.checkpoints import Checkpoints
 from distrl.storage.stores import open_store
-from distrl.training import plan
+from distrl.training.launch import plan
 from tests.support import ROOT, assert_steps_rise, damages
 
 FIXTURES = ROOT / "tests/fixtures"

@@ -1,1 +1,0 @@
-"""Ray: starting or joining it, placing roles, and carrying their calls."""

@@ -1,1 +1,0 @@
-"""Atari under the standard protocol, and Gymnasium envs, behind one vectorised interface."""

@@ -1,0 +1,1 @@
+"""What a run counts, logs and shows while it trains."""

@@ -1,0 +1,1 @@
+"""Atari games under the protocol of Machado et al. 2018."""

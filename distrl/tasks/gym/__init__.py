@@ -1,0 +1,1 @@
+"""Gymnasium envs with discrete actions."""

@@ -1,0 +1,104 @@
+"""From the names in `env.games` to the run's `TaskSpec`, refusing what cannot be played."""
+
+import re
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import gymnasium
+from gymnasium import spaces
+
+from distrl import plugins
+from distrl.config.schema import Env
+from distrl.errors import InputError, nearest
+from distrl.experience import MAX_ACTIONS, MAX_GAMES, MAX_INPUTS, TaskSpec
+from distrl.tasks.atari import catalog, emulator
+from distrl.tasks.gym import envs as gym
+
+_PLAYABLE = [game for game, actions in catalog.ACTIONS.items() if actions]
+
+
+def describe(config: Env) -> TaskSpec:
+    games = dict.fromkeys(game for name in config.games for game in expanded(name))
+    if len(games) > MAX_GAMES:
+        raise InputError(f"env.games comes to {len(games):,} games; the limit is {MAX_GAMES:,}")
+    each = [
+        _atari(g, config) if catalog.rom_of(g) in catalog.ACTIONS else _gymnasium(g, config)
+        for g in games
+    ]
+    first = each[0]
+    for other in each:
+        if (other.kind, other.size) != (first.kind, first.size):
+            raise InputError(
+                f"{first.games[0]} and {other.games[0]} have different observations, "
+                "so one network cannot play both"
+            )
+    actions = {tasks.games[0]: tasks.actions[0] for tasks in each}
+    return replace(first, games=tuple(actions), actions=tuple(actions.values()))
+
+
+def expanded(name: str) -> list[str]:
+    """The canonical names of a suite's games, or of the one game."""
+    name = catalog.canonical(name)
+    if (rom := name.removesuffix("_variants")) != name and rom in _PLAYABLE:
+        return [f"{rom}_m{mode}_d{difficulty}" for mode, difficulty in product(*_switches(rom))]
+    return catalog.SUITES.get(name, [name])
+
+
+@cache
+def _switches(rom: str) -> tuple[list[int], list[int]]:
+    """The ROM's modes and difficulties."""
+    ale = emulator.load(rom)
+    return sorted(ale.getAvailableModes()), sorted(ale.getAvailableDifficulties())
+
+
+def _atari(game: str, config: Env) -> TaskSpec:
+    if (rom := catalog.rom_of(game)) not in _PLAYABLE:
+        raise InputError(
+            f"ALE has the ROM {rom!r} but cannot play it with one player; "
+            f"the nearest playable game is {nearest(rom, _PLAYABLE)!r}"
+        )
+    if config.kwargs:
+        raise InputError(f"env.kwargs is for Gymnasium envs, and {game} is an Atari game")
+    if game != rom and game not in expanded(f"{rom}_variants"):
+        modes, difficulties = _switches(rom)
+        raise InputError(f"no {game}: {rom} has modes {modes} and difficulties {difficulties}")
+    return TaskSpec((game,), (catalog.ACTIONS[rom],), "atari", 84)
+
+
+def _gymnasium(name: str, config: Env) -> TaskSpec:
+    game = _registered(name)
+    try:
+        env = gym.make(game, config)
+    except InputError:
+        raise
+    except Exception as error:  # an env's constructor may raise anything
+        cause = f"{type(error).__name__}: {error}"
+        hint = "; env.kwargs=null drops a preset's arguments" * bool(config.kwargs)
+        raise InputError(f"Gymnasium cannot make {game}: {cause}{hint}") from None
+    actions, observations = env.action_space, env.observation_space
+    env.close()
+    if not isinstance(actions, spaces.Discrete) or int(actions.n) > MAX_ACTIONS:
+        raise InputError(f"{game} needs at most {MAX_ACTIONS} discrete actions, but has {actions}")
+    if not observations.is_np_flattenable or (size := spaces.flatdim(observations)) > MAX_INPUTS:
+        raise InputError(f"{game}'s observations do not fit a vector of {MAX_INPUTS:,} numbers")
+    discrete = isinstance(observations, spaces.Discrete)
+    return TaskSpec((game,), (int(actions.n),), "discrete" if discrete else "vector", int(size))
+
+
+def _registered(name: str) -> str:
+    old_id = re.fullmatch(r"(?i)(.+?)(NoFrameskip|Deterministic|-ram)*-v[045]", name)
+    if old_id and (game := catalog.canonical(old_id[1])) in catalog.ACTIONS:
+        raise InputError(
+            f"{name} implies another Atari protocol; set env.games={game}, "
+            "and env.sticky=0 if you want no sticky actions"
+        )
+    ids = {
+        key.lower(): key for key, spec in gymnasium.registry.items() if "ale_py" not in str(spec)
+    }
+    if name.lower() in ids:
+        return ids[name.lower()]
+    if plugins.is_path(name):
+        return name
+    guess = nearest(name, [*_PLAYABLE, *catalog.SUITES, *ids.values()])
+    raise InputError(f"unknown game {name!r}; did you mean {guess!r}?")
