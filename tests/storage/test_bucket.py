@@ -2,31 +2,18 @@
 
 import time
 
-import fsspec
 import pytest
-from moto.server import ThreadedMotoServer
 
 import distrl
-from distrl.storage.stores import Bucket
+from distrl.storage.bucket import Bucket
+from tests.storage.buckets import local_s3
 from tests.support import LOCAL, assert_steps_rise, log_of, summary_of
 
 
 @pytest.fixture(scope="module")
-def s3():
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        endpoint = "http://{}:{}".format(*server.get_host_and_port())
-        options = {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}
-        patch.setitem(
-            fsspec.config.conf, "s3", options | {"client_kwargs": {"region_name": "eu-west-1"}}
-        )
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setattr(Bucket, "_BEAT_SECONDS", 0.3)
-        files = fsspec.filesystem("s3")
-        files.mkdir("runs")
+def s3(tmp_path_factory):
+    with local_s3(tmp_path_factory.mktemp("spools")) as (files, _):
         yield files
-    server.stop()
 
 
 def test_a_run_trains_resumes_and_loads(s3, tmp_path):
@@ -55,12 +42,12 @@ def test_a_beating_lock_blocks_and_a_dead_one_does_not(s3):
 
 
 def test_a_run_that_lost_its_lock_stops_writing(s3):
-    with (bucket := Bucket("s3://runs/c")).locked():
+    bucket = Bucket("s3://runs/c")
+    with pytest.raises(distrl.RunError, match="taken the directory over"), bucket.locked():
         for _ in range(3):  # a beat may cross the first
             s3.pipe_file("runs/c/.lock", b"someone else")
             time.sleep(0.1)
-        with pytest.raises(OSError, match="taken the directory over"):
-            bucket.write("name", b"data")
+        bucket.write("name", b"data")
     assert bucket.names() == [".lock"]
 
 
