@@ -1,4 +1,4 @@
-"""`distrl export`."""
+"""Saves a policy for use without distrl, for `distrl export`."""
 
 from os import PathLike
 from pathlib import Path
@@ -6,22 +6,28 @@ from pathlib import Path
 from distrl.errors import InputError
 from distrl.export.program import to_program
 from distrl.policy import Policy
-from distrl.storage.outputs import check_writable, write_file
+from distrl.storage.folder import PARTIAL
+from distrl.storage.outputs import check_writable, staged_folder, write_file
+
+_RLLIB_FILE = "class_and_ctor_args.pkl"  # every saved module has one
 
 
 def export(policy: Policy, game: str | None, to: str, location: str | PathLike[str]) -> None:
-    """`to` is torch, for a file, or rllib, for a local folder."""
+    """Saves one game's policy as a file if `to` is "torch", or as a local folder if "rllib"."""
     index = policy.index(game)
     if to == "torch":
         return write_file(location, to_program(policy, index))
     if "://" in str(location):
         raise InputError(f"an RLlib module is saved to a local folder, not to {location}")
-    out = Path(location).expanduser()
-    if out.is_file() or (any(out.glob("*")) and not (out / "class_and_ctor_args.pkl").exists()):
-        raise InputError(f"{out} holds other files than an RLlib module's; pick another --out")
-    check_writable(out / "class_and_ctor_args.pkl")
+    folder = Path(location).expanduser()
+    # A killed export may have left partial files, which must not block the next one.
+    has_files = any(path.suffix != PARTIAL for path in folder.glob("*"))
+    if folder.is_file() or (has_files and not (folder / _RLLIB_FILE).exists()):
+        raise InputError(f"{folder} holds other files than an RLlib module's; pick another --out")
+    check_writable(folder / _RLLIB_FILE)
     try:
         from distrl.export.rllib import save_module  # RLlib takes seconds to load
     except ImportError as error:
         raise InputError(f"{error}; install RLlib with: pip install 'ray[rllib]'") from None
-    return save_module(to_program(policy, index), policy.tasks, index, out)
+    with staged_folder(folder) as out:
+        return save_module(to_program(policy, index), policy.tasks, index, out)
