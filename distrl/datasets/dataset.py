@@ -5,23 +5,28 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from distrl.config.schema import Config
-from distrl.datasets.manifest import MAX_BYTES, NAME, Manifest, Shard
+from distrl.datasets.manifest import MAX_BYTES, NAME, Index, Manifest, Shard, not_valid
 from distrl.errors import InputError
 from distrl.experience import SEGMENT_STEPS, Segments, TaskSpec
 from distrl.plugins import is_path
 from distrl.replay import files
 from distrl.storage.stores import open_store, reading
-from distrl.storage.tensors import DamagedError, read_arrays
+from distrl.storage.tensors import DamagedError, checksum, read_arrays
 
 IN_RUN = "dataset/"
 _CHECKED_AHEAD = 2_000_000  # transitions; the files past these are checked as they are read
 
 
 class Dataset:
+    """A dataset opened from its folder, or from the directory of a run that recorded one.
+
+    `manifest.shards` lists every shard file, including those that index files name.
+    """
+
     def __init__(self, location: str | PathLike[str]) -> None:
-        """`location` is a dataset's folder, or that of a run that recorded one."""
         self._store = store = open_store(location)
         self.location = store.location
         with reading(store, "a dataset"):
@@ -33,28 +38,30 @@ class Dataset:
                     "or see `distrl dataset import`"
                 )
             data = store.read(self._folder + NAME, MAX_BYTES)
-        self.manifest = Manifest.from_bytes(data, self._path(NAME))
+            self.manifest = self._with_all_shards(Manifest.from_bytes(data, self._path(NAME)))
 
     def read(self, shard: Shard) -> Segments:
-        tasks = self.manifest.tasks
+        """Returns a shard file's segments, and raises `InputError` if the file is unsound."""
+        spec = self.manifest.tasks
         try:
             arrays = read_arrays(self._store, self._folder + shard.name, shard.sha256, MAX_BYTES)
         except DamagedError as error:
             raise InputError(f"the dataset {self.location} is damaged: {error}") from None
-        if (fault := files.fault(arrays, tasks, self.manifest.lookahead)) is None:
+        if (fault := files.fault(arrays, spec, self.manifest.lookahead)) is None:
             _, segments = files.unpack(arrays)
-            if np.bincount(segments.game, minlength=len(tasks.games)).tolist() == shard.segments:
+            if np.bincount(segments.game, minlength=len(spec.games)).tolist() == shard.segments:
                 return segments
             fault = f"it has other segments than {NAME} says"
         raise InputError(f"{self._path(shard.name)} is not a sound shard: {fault}")
 
     def check(self, transitions: float = np.inf) -> None:
-        """That every file is there, and that those of the first `transitions` are sound."""
+        """Checks that every file exists, and that those of the first `transitions` are sound."""
         for shard in self.manifest.shards:
             if transitions > 0 or self._folder + shard.name not in self._present:
                 transitions -= len(self.read(shard)) * SEGMENT_STEPS
 
     def info(self) -> dict[str, Any]:
+        """Returns the totals that `distrl dataset info` prints."""
         manifest = self.manifest
         games = {
             game: tally.model_dump(exclude={"score_sum"}) | {"mean_score": tally.mean_score}
@@ -67,12 +74,33 @@ class Dataset:
             "games": games,
         }
 
+    def _with_all_shards(self, manifest: Manifest) -> Manifest:
+        lists, link, allowance = [manifest.shards], manifest.earlier, MAX_BYTES
+        while link:
+            path = self._path(link.name)
+            if self._folder + link.name not in self._present:
+                raise InputError(f"{path} is missing")
+            data = self._store.read(self._folder + link.name, allowance + 1)
+            allowance -= len(data)
+            if allowance < 0 or checksum(data) != link.sha256:
+                raise InputError(f"{path} is damaged: it fails its checksum, or is too large")
+            try:
+                index = Index.model_validate_json(data)
+            except ValidationError as error:
+                raise not_valid(path, error) from None
+            if any(len(shard.segments) != len(manifest.tallies) for shard in index.shards):
+                raise InputError(f"{path} is not valid: it lacks one entry for each game")
+            lists.append(index.shards)
+            link = index.earlier
+        shards = [shard for each in reversed(lists) for shard in each]
+        return manifest.model_copy(update={"shards": shards, "earlier": None})
+
     def _path(self, name: str) -> str:
         return f"{self.location}/{self._folder}{name}"
 
 
 def with_logged_env(config: Config, datasets: Sequence[Dataset]) -> Config:
-    """Env settings that nothing has set are those that the data was made with."""
+    """Fills the env settings that the user left unset with those of the first dataset."""
     if not datasets:
         return config
     games = dict.fromkeys(game for dataset in datasets for game in dataset.manifest.tasks.games)
@@ -88,7 +116,7 @@ def with_logged_env(config: Config, datasets: Sequence[Dataset]) -> Config:
 
 
 def check_fit(config: Config, tasks: TaskSpec, datasets: Sequence[Dataset]) -> None:
-    """Refuses datasets that this run cannot learn from."""
+    """Raises `InputError` for datasets that this run cannot learn from."""
     held: dict[str, int] = {}
     for dataset in datasets:
         manifest, where = dataset.manifest, dataset.location

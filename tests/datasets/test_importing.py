@@ -163,3 +163,49 @@ def test_minari_is_never_left_to_make_the_env_and_a_cut_file_is_named(tmp_path, 
     path.write_text(json.dumps(metadata))
     with pytest.raises(distrl.InputError, match="would run the env"):
         import_dataset(folder, tmp_path / "out", None, 3)
+
+
+KILLED_IMPORT = """
+import os, signal, sys
+from distrl.datasets import recorder
+from distrl.datasets.importing import import_dataset
+from distrl.storage.folder import Folder
+
+def write_then_die(store, name, data, write=Folder.write):
+    write(store, name, data)
+    if name == sys.argv[2]:
+        write(store, "000000007.safetensors", data)
+        open(store.location + "/.partial", "wb").close()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+Folder.write, recorder._INDEX_SHARDS = write_then_die, 1
+import_dataset(sys.argv[1], sys.argv[1] + "/out", "pong", 3)
+"""
+
+
+@pytest.mark.parametrize("last_file", ["000000001.safetensors", "dataset.json"])
+def test_a_killed_import_can_be_retried_unless_the_user_has_added_files(logs, last_file):
+    import subprocess
+    import sys
+
+    command = [sys.executable, "-c", KILLED_IMPORT, logs, last_file]
+    assert subprocess.run(command, cwd=support.ROOT).returncode == -9
+    (notes := logs / "out/notes.txt").write_text("mine")
+    before = sorted(logs.glob("out/*"))
+    with pytest.raises(distrl.InputError, match="is not empty"):
+        import_dataset(logs, logs / "out", "pong", 3)
+    assert sorted(logs.glob("out/*")) == before
+    notes.unlink()
+    import_dataset(logs, logs / "out", "pong", 3)
+    assert transitions(logs / "out")[0].action.tolist() == [1, 2, 3, 1, 0, 5, 4]
+    names = sorted(path.name for path in logs.glob("out/*"))
+    assert names == [".lock", "000000001.safetensors", "dataset.json"]
+    with pytest.raises(distrl.InputError, match="is not empty"):
+        import_dataset(logs, logs / "out", "pong", 3)
+
+
+def test_an_import_refuses_files_that_only_look_like_its_own(logs):
+    (logs / "out").mkdir()
+    (logs / "out/000000001.safetensors").write_text("mine")
+    with pytest.raises(distrl.InputError, match="is not empty"):
+        import_dataset(logs, logs / "out", "pong", 3)
