@@ -49,6 +49,7 @@ available_node_types:
 # Not the whole checkout: Ray reads every mounted file to hash it, even excluded ones.
 file_mounts:
   ~/checkout/distrl: distrl
+  ~/checkout/configs: configs
   ~/checkout/pyproject.toml: pyproject.toml
   ~/checkout/constraints.txt: constraints.txt
   ~/checkout/README.md: README.md

@@ -17,6 +17,7 @@ auth:
 # Not the whole checkout: Ray reads every mounted file to hash it, even excluded ones.
 file_mounts:
   ~/checkout/distrl: distrl
+  ~/checkout/configs: configs
   ~/checkout/pyproject.toml: pyproject.toml
   ~/checkout/constraints.txt: constraints.txt
   ~/checkout/README.md: README.md
@@ -29,10 +30,12 @@ setup_commands:
   - grep -q distrl-venv ~/.bashrc || echo 'export PATH=~/distrl-venv/bin:$PATH' >> ~/.bashrc
 
 # `ray job stop` waits 3 s by default, and distrl needs up to 15 s to save.
+# Ray's default autoscaler (v2) counts the head as a worker here, and so leaves one host unused.
 head_start_ray_commands:
   - ray stop
   - >-
     ulimit -n 65536;
+    RAY_enable_autoscaler_v2=0
     RAY_JOB_STOP_WAIT_TIME_S=20 ray start --head --port=6379 --dashboard-host=127.0.0.1
     --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:

@@ -21,7 +21,7 @@ from distrl.config.loading import load_config
 ROOT = Path(__file__).parents[2]
 CLUSTER = ROOT / "cluster"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-SOURCES = {"distrl", "pyproject.toml", "constraints.txt", PROJECT["readme"]}
+SOURCES = {"distrl", "configs", "pyproject.toml", "constraints.txt", PROJECT["readme"]}
 JOB, POLICY = yaml.safe_load_all((CLUSTER / "kuberay.yaml").read_text())
 RAY_CLUSTER = JOB["spec"]["rayClusterSpec"]
 GROUPS = [RAY_CLUSTER["headGroupSpec"], *RAY_CLUSTER["workerGroupSpecs"]]
