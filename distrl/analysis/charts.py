@@ -23,12 +23,13 @@ Axis = Callable[[Run, Curve], np.ndarray]
 
 
 def to_png(figure: Figure) -> bytes:
+    """Returns a figure as the bytes of a PNG file."""
     figure.savefig(file := io.BytesIO(), format="png", dpi=110)
     return file.getvalue()
 
 
 def panels(count: int, labels: Sequence[str] = ()) -> tuple[Figure, list[Axes]]:
-    """A grid, over a legend that gives `labels` their colours."""
+    """Returns a figure with a grid of `count` axes, above a legend of `labels`."""
     columns = min(count, _COLUMNS)
     rows, width = math.ceil(count / columns), max(6.4, 3.1 * columns)
     texts = [textwrap.fill(label, int(14 * width)) for label in labels]
@@ -45,11 +46,12 @@ def panels(count: int, labels: Sequence[str] = ()) -> tuple[Figure, list[Axes]]:
 
 
 def colour(index: int) -> tuple[float, float, float, float]:
+    """Returns the RGBA colour of the group with this index."""
     return colormaps["tab20"](2 * index % 20 + index // 10 % 2)  # the ten strong ones first
 
 
 def learning_curves(groups: Mapping[str, Sequence[Run]], axis: Axis, unit: str) -> Figure:
-    """A line for each group's mean, in a band from its lowest run to its highest."""
+    """Plots each group's mean score by game, in a band from its lowest run to its highest."""
     named = (game for runs in groups.values() for run in runs for game in run.config.env.games)
     games = list(dict.fromkeys(named))[:_MOST_PANELS]
     figure, grid = panels(len(games), list(groups))
@@ -75,6 +77,7 @@ def learning_curves(groups: Mapping[str, Sequence[Run]], axis: Axis, unit: str) 
 
 
 def aggregate_intervals(aggregates: Mapping[str, Mapping[str, Estimate]]) -> Figure:
+    """Plots each group's aggregate scores with their confidence intervals."""
     figure, grid = panels(len(LABELS), list(aggregates))
     figure.set_figheight(figure.get_figheight() - 1.7 + 0.25 * len(aggregates))
     for axes, (name, title) in zip(grid, LABELS.items(), strict=True):
@@ -89,7 +92,7 @@ def aggregate_intervals(aggregates: Mapping[str, Mapping[str, Estimate]]) -> Fig
 
 
 def value_map(q: np.ndarray, rows: Sequence[str] | None) -> Figure:
-    """Each state's value on the lake that `rows` spell, or with none, the table itself."""
+    """Plots each state's value on the lake whose map is `rows`, or without a map, the Q-table."""
     figure = Figure((5.6, 4.6), layout="constrained")
     axes = figure.add_subplot()
     if rows is None:
@@ -111,7 +114,7 @@ def value_map(q: np.ndarray, rows: Sequence[str] | None) -> Figure:
 
 
 def _smoothed(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Means over equal spans of x."""
+    """Returns the means of x and y over equal spans of x."""
     span = (x / x.max() * _POINTS).astype(int)
     counts = np.bincount(span)
     x, y = (np.bincount(span, values)[counts > 0] / counts[counts > 0] for values in (x, y))
@@ -119,7 +122,7 @@ def _smoothed(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _aligned(lines: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    """The runs' lines at common points: (P,) and (runs, P), with NaN where a run has ended."""
+    """Interpolates lines at common points, giving (P,) and (runs, P) with NaN past a run's end."""
     x = max((x for x, _ in lines), key=np.max)
     slack = 1.05  # runs on one budget end at slightly different points
     ys = [np.where(x <= slack * own[-1], np.interp(x, own, y), np.nan) for own, y in lines]
@@ -127,7 +130,7 @@ def _aligned(lines: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray
 
 
 def _mark_human(axes: Axes, game: str) -> None:
-    """If it is within reach: a far-off line would flatten the curves."""
+    """Draws the human score, unless it is so far off that it would flatten the curves."""
     low, high = axes.get_ylim()
     if (reference := reference_scores(game)) and low < reference[1] < 2 * high - low:
         axes.axhline(reference[1], color="grey", linestyle="--", linewidth=1)

@@ -15,24 +15,29 @@ from distrl.tasks.atari.catalog import human_normalised, reference_scores
 
 @dataclass(frozen=True)
 class Comparison:
+    """The final scores of runs, in groups that share their settings."""
+
     groups: dict[str, list[Run]]
     finals: dict[str, dict[str, float]]  # by a run's location and game
     source: str  # of the finals, in words
 
     @property
     def games(self) -> list[str]:
+        """Every game that any of the runs plays."""
         runs = (run for group in self.groups.values() for run in group)
         return list(dict.fromkeys(game for run in runs for game in run.config.env.games))
 
     def scores(self, label: str, game: str) -> list[float]:
+        """Returns the final score on a game of each of a group's runs that has one."""
         finals = (self.finals[run.location] for run in self.groups[label])
         return [scores[game] for scores in finals if game in scores]
 
     def score(self, label: str, game: str) -> Estimate | None:
+        """Returns a group's mean score on a game with its interval, or None if it has none."""
         return mean_of(scores) if (scores := self.scores(label, game)) else None
 
     def left_out(self) -> dict[str, str]:
-        """The games that aggregates do not count, and why. All groups count the same ones."""
+        """Returns the games that no group's aggregates count, each with the reason."""
         return {
             game: "no score in some group" if reference_scores(game) else "no human score"
             for game in self.games
@@ -40,7 +45,7 @@ class Comparison:
         }
 
     def aggregates(self) -> dict[str, dict[str, Estimate]]:
-        """By group and aggregate. Empty if no game counts."""
+        """Returns human-normalised aggregates by group and name, or nothing if no game counts."""
         left_out = self.left_out()
         counted = [game for game in self.games if game not in left_out]
         return {
@@ -49,7 +54,7 @@ class Comparison:
         }
 
     def _ranked(self) -> list[str]:
-        """The groups that play any game with a human score."""
+        """Returns the groups that play any game with a human score."""
         return [
             label
             for label, runs in self.groups.items()
@@ -60,7 +65,10 @@ class Comparison:
 def compare(
     runs: Sequence[Run], episodes: int | None, trust_code: bool, say: Callable[[str], object]
 ) -> Comparison:
-    """All final scores come from one source, since training and evaluation scores differ."""
+    """Groups runs and finds their final scores, by playing `episodes` episodes if that is given.
+
+    All scores come from one source, since training and evaluation scores differ.
+    """
     if episodes:
         source = f"{episodes} episodes of each game, played by each run's final weights"
         finals = []

@@ -20,33 +20,37 @@ tr > :first-child { text-align: left; padding-left: 0 }
 
 
 def page(title: str, parts: Iterable[str]) -> str:
-    """`parts` come from the functions below."""
+    """Returns a whole HTML page. `parts` are HTML from the other functions of this module."""
     head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style>'
     head += '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
     return "\n".join(['<!doctype html><html lang="en">', head, tag("h1", title), *parts, ""])
 
 
 def tag(name: str, text: str) -> str:
+    """Returns an HTML element that holds the escaped text."""
     return f"<{name}>{escape(text)}</{name}>"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Returns an HTML table of the escaped cells."""
     lines = ["".join(tag("th", cell) for cell in header)]
     lines += ["".join(tag("td", cell) for cell in row) for row in rows]
     return "<div><table>" + "\n".join(f"<tr>{line}</tr>" for line in lines) + "</table></div>"
 
 
 def image(png: bytes, description: str) -> str:
+    """Returns an HTML image with the PNG file embedded in it."""
     source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
     return f'<img alt="{escape(description)}" src="{source}">'
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> bytes:
+    """Returns the bytes of a CSV file in which no cell can act as a formula."""
     csv.writer(file := io.StringIO()).writerows([header, *(map(_inert, row) for row in rows)])
     return file.getvalue().encode(errors="replace")
 
 
 def _inert(cell: Cell) -> Cell:
-    """A spreadsheet would run text that starts like a formula."""
+    """Quotes text that starts like a formula, which a spreadsheet would otherwise run."""
     risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if risky else cell

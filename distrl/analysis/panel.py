@@ -12,16 +12,20 @@ _TOP, _BOTTOM, _LEFT, _RIGHT = 34, 26, 420, 620  # the plot's margins, and its s
 _MOST_ROWS = 24
 _BACK, _TEXT, _FAINT = (20, 22, 28), (225, 228, 235), (70, 75, 88)
 _CHOSEN, _OTHER = (255, 176, 46), (88, 140, 215)
-_VISIBLE = 0.02  # the axis widens to show every bin with this chance
+_VISIBLE = 0.02  # the axis widens to show every bin with this probability
 
 
 class Prediction(NamedTuple):
+    """The Q-values for one observation, and the distributions behind them if the head has bins."""
+
     q: np.ndarray  # (A,)
     values: np.ndarray | None = None  # (W,) of the bins, if the head has any
-    chances: np.ndarray | None = None  # (A, W)
+    probs: np.ndarray | None = None  # (A, W)
 
 
 class Panel:
+    """Draws a video's pictures, on an axis of returns that widens as the values need."""
+
     def __init__(self, actions: Sequence[str], is_atari: bool) -> None:
         self._actions, self._is_atari = actions[:_MOST_ROWS], is_atari
         self._font, self._title_font = ImageFont.load_default(12), ImageFont.load_default(15)
@@ -31,6 +35,7 @@ class Panel:
     def draw(
         self, screen: np.ndarray, title: str, prediction: Prediction, action: int
     ) -> np.ndarray:
+        """Returns an RGB picture of the screen beside the prediction, with `action` highlighted."""
         canvas, size = Image.new("RGB", (_WIDTH, _HEIGHT), _BACK), (_SCREEN_WIDTH, _HEIGHT)
         method = Image.Resampling.NEAREST if self._is_atari else Image.Resampling.BILINEAR
         canvas.paste(ImageOps.pad(Image.fromarray(screen), size, method, _BACK))
@@ -49,27 +54,27 @@ class Panel:
     def _draw_row(
         self, pen: ImageDraw.ImageDraw, index: int, prediction: Prediction, ink: tuple[int, ...]
     ) -> None:
-        q, values, chances = prediction
+        q, values, probs = prediction
         floor, tall = _TOP + (index + 1) * self._row - 2, self._row - 5
         middle, mean = floor - tall / 2, self._x(q[index])
         pen.text((_SCREEN_WIDTH + 12, middle), self._actions[index], ink, self._font, "lm")
         pen.text((_WIDTH - 8, middle), f"{q[index]:+.3f}", ink, self._font, "rm")
         pen.line([(_LEFT, floor), (_RIGHT, floor)], _FAINT)
-        if values is None or chances is None:
+        if values is None or probs is None:
             left, right = sorted((self._x(0), mean))
             pen.rectangle((left, floor - tall, right, floor), ink)
             return
         edges = self._x(np.interp(np.arange(len(values) + 1) - 0.5, range(len(values)), values))
-        heights = tall * chances[index] / chances.max()
+        heights = tall * probs[index] / probs.max()
         for left, right, height in zip(edges[:-1], edges[1:], heights, strict=True):
             if right > left and height >= 0.5:
                 pen.rectangle((left, floor - height, max(left, right - 1), floor), ink)
         pen.line([(mean, floor - tall), (mean, floor)], _TEXT)
 
     def _widen(self, prediction: Prediction) -> None:
-        """By doubling and never back, so that the axis holds still."""
-        q, values, chances = prediction
-        shown = q if values is None or chances is None else [*q, *values[chances.max(0) > _VISIBLE]]
+        """Doubles the axis until the prediction fits. It never narrows, so it rarely moves."""
+        q, values, probs = prediction
+        shown = q if values is None or probs is None else [*q, *values[probs.max(0) > _VISIBLE]]
         while min(shown) < self._low:
             self._low *= 2
         while max(shown) > self._high:

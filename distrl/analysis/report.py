@@ -1,4 +1,4 @@
-"""`distrl report`: one self-contained page, with its figures and numbers as files beside it."""
+"""Writes the page of `distrl report`, with its figures and numbers as files beside it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
@@ -26,6 +26,7 @@ def write_report(
     episodes: int | None = None,
     trust_code: bool = False,
 ) -> Comparison:
+    """Compares runs, writes the report to the folder `out`, and returns the comparison."""
     check_writable(f"{out}/{PAGE}")
     comparison = compare(read_runs(run_dirs, say), episodes, trust_code, say)
     report = _Report(comparison)
@@ -36,7 +37,7 @@ def write_report(
 
 
 class _Report:
-    """Each section yields its HTML, and leaves its figures in `files`."""
+    """Builds the page. Each section yields its HTML, and leaves its figures in `files`."""
 
     def __init__(self, comparison: Comparison) -> None:
         self._comparison, self._groups = comparison, comparison.groups
@@ -44,6 +45,7 @@ class _Report:
         self.files: dict[str, bytes] = {}
 
     def overall(self) -> Iterator[str]:
+        """Yields the section of aggregates over all games."""
         yield tag("p", f"Final scores are from {self._comparison.source}.")
         yield tag("h2", "Over all games")
         if aggregates := self._comparison.aggregates():
@@ -66,22 +68,27 @@ class _Report:
             yield tag("p", f"Left out of the aggregates, with {reason}: {games}.")
 
     def by_game(self) -> Iterator[str]:
+        """Yields the table of each group's score on each game."""
+
         def cell(label: str, game: str) -> str:
             if (score := self._comparison.score(label, game)) is None:
                 return "none"
             normalised = human_normalised({game: score.value}).get(game)
             return score.text() + ("" if normalised is None else f" ({normalised:z.2f})")
 
+        def title(game: str) -> str:
+            return f"{game} (left out)" if game in left_out else game
+
         left_out = self._comparison.left_out()
         yield tag("h2", "By game")
         yield tag("p", "The mean raw score over runs [95% interval] (human-normalised).")
         rows = [
-            [game + " (left out)" * (game in left_out), *(cell(g, game) for g in self._groups)]
-            for game in self._comparison.games
+            [title(game), *(cell(g, game) for g in self._groups)] for game in self._comparison.games
         ]
         yield table(["Game", *self._groups], rows)
 
     def curves(self) -> Iterator[str]:
+        """Yields the learning curves, against experience and against time."""
         yield tag("h2", "Learning curves")
         yield tag(
             "p",
@@ -98,6 +105,7 @@ class _Report:
         yield self._figure("curves_by_time", figure)
 
     def tables(self) -> Iterator[str]:
+        """Yields a picture of each tabular run's values."""
         for number, run in enumerate((run for run in self._runs if "q_table" in run.summary), 1):
             yield tag("h2", f"The Q-table of {run.location}")
             if (success := run.summary["success_rate"]) is not None:
@@ -108,6 +116,8 @@ class _Report:
             yield self._figure(f"values_{number}", figure)
 
     def runs(self) -> Iterator[str]:
+        """Yields the list of runs, and the settings in which they differ."""
+
         def row(label: str, run: Run) -> list[str]:
             counts = (f"{run.summary[key]:,}" for key in ("env_steps", "updates"))
             status, minutes = run.summary["status"], f"{run.summary['seconds'] / 60:,.1f}"
@@ -138,7 +148,7 @@ def _experience(run: Run, curve: Curve) -> np.ndarray:
 
 
 def _lake_rows(run: Run) -> list[str] | None:
-    """Only for Gymnasium's own ids: making another env could run the code of a stranger."""
+    """Returns a lake's map, only for Gymnasium's own ids: another env may be untrusted code."""
     game = run.config.env.games[0]
     known = game in ("FrozenLake-v1", "FrozenLake8x8-v1")
     lake = Lake.of(gym.make(game, run.config.env)) if known else None

@@ -22,6 +22,8 @@ _LABEL_LENGTH = 90
 
 
 class Curve(NamedTuple):
+    """One game's scores over a run, with the steps and seconds at which they were logged."""
+
     steps: np.ndarray
     seconds: np.ndarray
     scores: np.ndarray
@@ -29,6 +31,8 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Run:
+    """The settings, summary and learning curves that were read from a run directory."""
+
     location: str
     config: Config
     summary: dict[str, Any]
@@ -43,7 +47,7 @@ class Run:
 
 
 def read_runs(locations: Sequence[str | PathLike[str]], say: Callable[[str], object]) -> list[Run]:
-    """A folder of runs, such as a sweep's, stands for all of them."""
+    """Reads the runs at the given locations. A folder of runs stands for all the runs in it."""
     found = (folder for location in locations for folder in _run_folders(location))
     folders = {realpath(folder): folder for folder in found}.values()  # each run once
     runs = {folder: _read(folder, say) for folder in folders}
@@ -56,10 +60,10 @@ def read_runs(locations: Sequence[str | PathLike[str]], say: Callable[[str], obj
 
 
 def differences(runs: Sequence[Run]) -> list[dict[str, str]]:
-    """Each run's values of the settings that differ, and its status unless all have finished.
+    """Returns each run's values of the settings that differ, and whether it finished if that does.
 
-    Seeds do not count. Nor do games, where runs add up to one benchmark. Hardware and upkeep
-    count only between runs that have nothing else to tell them apart, not even their seeds.
+    Seeds are ignored. So are games, if the runs split one benchmark between them. Settings that do
+    not affect learning, such as hardware, count only if nothing else tells two runs apart.
     """
     flats = [{key: as_text(value) for key, value in run.config.flat().items()} for run in runs]
     choices = {frozenset(run.config.env.games) for run in runs}
@@ -84,7 +88,7 @@ def _disjoint(choices: Collection[frozenset[str]]) -> bool:
 
 
 def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    """By `differences`, which are also the labels unless they are too long."""
+    """Groups runs by their `differences`, which also serve as labels unless they are too long."""
     groups: dict[str, list[Run]] = {}
     for run, own in zip(runs, differences(runs), strict=True):
         groups.setdefault(", ".join(f"{k}={value}" for k, value in own.items()), []).append(run)

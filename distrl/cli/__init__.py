@@ -21,6 +21,7 @@ app.add_typer(probes.app, name="probe", no_args_is_help=True)
 
 
 def main() -> None:
+    """Runs the command line, and exits with 2 for bad input or 1 for a failed run."""
     try:
         app(prog_name="distrl")
     except (InputError, RunError) as error:

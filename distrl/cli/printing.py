@@ -1,4 +1,4 @@
-"""Results as text."""
+"""Prints the commands' results as text."""
 
 import sys
 from collections.abc import Sequence
@@ -11,21 +11,24 @@ _GAME_COLUMNS = 6
 
 
 def say(text: str) -> None:
-    """Remarks go to standard error, which leaves the output to results."""
+    """Prints a remark to standard error, so that standard output holds only results."""
     print(text, file=sys.stderr, flush=True)
 
 
 def print_table(*rows: Sequence[str]) -> None:
+    """Prints rows in aligned columns, the first to the left and the others to the right."""
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *cells in rows:
         print("  ".join([name.ljust(first), *map(str.rjust, cells, others)]))
 
 
 def number(value: float | None, style: str = "z,.2f") -> str:
+    """Formats a number, or returns a dash for None."""
     return "-" if value is None else format(value, style)
 
 
 def print_evaluation(result: dict[str, Any]) -> None:
+    """Prints the result of `Policy.evaluate`, and how it was measured."""
     from distrl.scores import LABELS, Estimate
 
     def row(game: str, scores: list[float]) -> list[str]:
@@ -40,7 +43,9 @@ def print_evaluation(result: dict[str, Any]) -> None:
         estimates = {name: Estimate(result[name], result["intervals"][name]) for name in LABELS}
         print_table(*([LABELS[name], each.text("z.3f")] for name, each in estimates.items()))
     protocol = result["protocol"]
-    sticky = f", sticky actions {protocol['sticky']:g}" * bool(protocol["epsilon"])
+    sticky = ""
+    if protocol["epsilon"]:
+        sticky = f", sticky actions {protocol['sticky']:g}"
     print(
         f"\nThe {protocol['weights']} weights, after {result['env_steps']:,} steps and "
         f"{result['updates']:,} updates. Episodes per game {protocol['episodes']}, "
@@ -49,6 +54,7 @@ def print_evaluation(result: dict[str, Any]) -> None:
 
 
 def print_comparison(comparison: "Comparison", page: str) -> None:
+    """Prints each group's scores on the first few games, and where the full report is."""
     from distrl.scores import LABELS
 
     games, aggregates = comparison.games[:_GAME_COLUMNS], comparison.aggregates()
@@ -66,5 +72,7 @@ def print_comparison(comparison: "Comparison", page: str) -> None:
     print_table(
         ["settings", "runs", *games, *map(LABELS.__getitem__, names)], *map(row, comparison.groups)
     )
-    rest = f", with all {len(comparison.games)} games," * (games != comparison.games)
+    rest = ""
+    if games != comparison.games:
+        rest = f", with all {len(comparison.games)} games,"
     print(f"Scores are from {comparison.source}. The report{rest} is {page}.")

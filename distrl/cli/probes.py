@@ -29,7 +29,10 @@ def linear(
 
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         result = probe(run_dir, overrides or [], out, episodes, trust_code, say)
-    print(json.dumps(result)) if as_json else print_evaluation(result)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        print_evaluation(result)
 
 
 @app.command()

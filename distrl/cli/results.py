@@ -27,7 +27,10 @@ def evaluate(
 ) -> None:
     """Play a run's weights, and print the scores."""
     result = _policy(run_dir, best, trust_code).evaluate(episodes, seed)
-    print(json.dumps(result)) if as_json else print_evaluation(result)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        print_evaluation(result)
 
 
 @app.command()
@@ -64,6 +67,8 @@ def report(
 
 
 class Target(StrEnum):
+    """The formats that `distrl export` writes."""
+
     torch = "torch"
     rllib = "rllib"
 

@@ -17,6 +17,7 @@ Point: TypeAlias = float | str | np.ndarray | bytes | Summary.Value
 
 
 def to_value(tag: str, point: Point) -> Summary.Value:
+    """Converts a point to the value that an event file stores under `tag`."""
     if isinstance(point, Summary.Value):
         return point
     if isinstance(point, str):  # TensorBoard would read plain text as Markdown
@@ -33,7 +34,10 @@ def to_value(tag: str, point: Point) -> Summary.Value:
 
 
 def layout(sections: Mapping[str, Mapping[str, Sequence[str]]]) -> dict[str, Point]:
-    """For the Custom Scalars tab: by section and chart, patterns for the tags that share it."""
+    """Returns the point that lays out TensorBoard's Custom Scalars tab.
+
+    `sections` maps each section's title to its charts, and each chart's title to patterns of tags.
+    """
     categories = [
         {
             "title": title,
@@ -46,7 +50,7 @@ def layout(sections: Mapping[str, Mapping[str, Sequence[str]]]) -> dict[str, Poi
 
 
 def hyperparameters(settings: Mapping[str, Any], run: str) -> dict[str, Point]:
-    """For the HParams tab. Given no list of columns, it shows the settings that differ first."""
+    """Returns the points that show a run's settings in TensorBoard's HParams tab."""
     plain = {k: v if isinstance(v, int | float) else as_text(v) for k, v in settings.items()}
     return {value.tag: value for value in hparams.hparams_pb(plain, run).value}
 

@@ -7,10 +7,12 @@ from distrl.storage.tensors import DamagedError, checksum
 
 
 def sealed(fields: dict[str, Any]) -> bytes:
+    """Returns the fields as JSON, with their checksum added under `sha256`."""
     return json.dumps(fields | {"sha256": _digest(fields)}).encode()
 
 
 def unsealed(data: bytes, name: str) -> dict[str, Any]:
+    """Returns the fields that `sealed` was given, or raises a `DamagedError` about `name`."""
     try:
         fields = dict(json.loads(data))
     except (ValueError, TypeError, RecursionError):

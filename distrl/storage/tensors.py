@@ -14,18 +14,22 @@ class DamagedError(Exception):
 
 
 def checksum(data: bytes) -> str:
+    """Returns the SHA-256 of the bytes, in hexadecimal."""
     return hashlib.sha256(data).hexdigest()
 
 
 def write_arrays(store: Store, name: str, arrays: Arrays) -> str:
-    """Returns the checksum."""
+    """Writes arrays as a safetensors file, and returns the file's checksum."""
     data = safetensors.numpy.save({k: np.asarray(a, order="C") for k, a in arrays.items()})
     store.write(name, data)
     return checksum(data)
 
 
 def read_arrays(store: Store, name: str, expected: str, most: int | None = None) -> Arrays:
-    """A file of more than `most` bytes is not read to its end, and so fails."""
+    """Returns a file's arrays, or raises `DamagedError` unless its checksum is `expected`.
+
+    A file of more than `most` bytes is not read to its end, and so fails the check.
+    """
     try:
         data = store.read(name, most)
     except FileNotFoundError:
