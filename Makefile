@@ -18,6 +18,8 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-bench
 	$(BIN)/python -m tests.benchmarks.cpu $(ARGS)
+	$(BIN)/python -m tests.benchmarks.costs
+	$(BIN)/python -m tests.benchmarks.actors
 	$(BIN)/python -m tests.benchmarks.replay
 	$(BIN)/python -m tests.benchmarks.width --every 8
 	$(BIN)/python -m tests.benchmarks.chores

@@ -20,6 +20,10 @@ class PeerLostError(RunError):
     """A role lost another role in mid-call. Its own state is sound."""
 
 
+class RoleLostError(Exception):
+    """The role that was called has died or hung. The supervisor is starting another."""
+
+
 def nearest(name: str, choices: Iterable[str]) -> str:
     """The choice that looks most like `name`."""
     by_lower = {choice.lower(): choice for choice in choices}

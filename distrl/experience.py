@@ -1,6 +1,6 @@
 """What travels between roles, and the legend of shapes.
 
-G  games                     E  envs of an actor           A  actions of the widest game
+G  games                     E  envs in a vector           A  actions of the widest game
 B  samples in a batch        S  segments                   W  outputs of a head per action
 H  frames in an observation  n  steps in a return          T  transitions in a segment
 L  a segment's steps, look-ahead included: at least T + n - 1
@@ -12,62 +12,24 @@ An observation is (H, *frame); H is 4 for Atari and 1 otherwise.
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields
 from itertools import chain
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-# T. A sample decodes its whole segment, so longer ones are slower to read and smaller to hold.
-SEGMENT_STEPS = 8
+SEGMENT_STEPS = 8  # T
 
 # Bits of a step's `ends`. Padding fills up a finite log's last segment, and is never sampled.
 TERMINATED, TRUNCATED, LIFE_LOST, PADDING = 1, 2, 4, 8
 RESET = TERMINATED | TRUNCATED
 
-MAX_GAMES, MAX_ACTIONS = 1024, 4096
-MAX_INPUTS = 65_536  # numbers in a vector observation, or states
-
 Arrays = dict[str, np.ndarray]
 
 
 def end_bits(terminated: ArrayLike, truncated: ArrayLike, life_lost: ArrayLike = 0) -> np.ndarray:
-    """A step that ends the game is not also cut short."""
+    """Packs a step's three flags into one byte. Termination outranks truncation."""
     ended = np.where(terminated, TERMINATED, np.where(truncated, TRUNCATED, 0))
     return (ended | np.where(life_lost, LIFE_LOST, 0)).astype(np.uint8)
-
-
-@dataclass(frozen=True)
-class TaskSpec:
-    """The games of a run, and the observations that they share."""
-
-    games: tuple[str, ...]
-    actions: tuple[int, ...]
-    kind: Literal["atari", "vector", "discrete"]
-    size: int  # a screen's side, a vector's length, or the number of states
-
-    def __post_init__(self) -> None:
-        largest = 84 if self.kind == "atari" else MAX_INPUTS
-        counted = 0 < len(self.games) == len(self.actions) <= MAX_GAMES
-        if not (
-            counted and 0 < self.size <= largest and all(0 < n <= MAX_ACTIONS for n in self.actions)
-        ):
-            raise ValueError("the games, actions or observations are past distrl's limits")
-
-    @property
-    def history(self) -> int:
-        return 4 if self.kind == "atari" else 1
-
-    @property
-    def frame_shape(self) -> tuple[int, ...]:
-        return {"atari": (self.size, self.size), "vector": (self.size,), "discrete": ()}[self.kind]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype({"atari": "uint8", "vector": "float32", "discrete": "int64"}[self.kind])
-
-    def frames(self, *leading: int) -> np.ndarray:
-        """Zeros of shape (*leading, *frame)."""
-        return np.zeros((*leading, *self.frame_shape), self.dtype)
 
 
 class Step(NamedTuple):
@@ -80,22 +42,31 @@ class Step(NamedTuple):
 
 
 class Episode(NamedTuple):
+    """A game that was played to its end."""
+
     game: int
-    score: float  # raw, over the whole game
+    score: float  # the sum of raw rewards
 
 
 class Weights(NamedTuple):
+    """A copy of the learner's network, for the roles that play."""
+
     version: int  # the run's updates when these were taken
     arrays: Arrays
 
 
 class QSource(Protocol):
+    """Anything that an actor can ask for Q-values: its own network, or the inference service."""
+
     def submit(self, observations: np.ndarray, game: np.ndarray) -> Callable[[], np.ndarray]:
-        """Starts on a batch; the result waits for its (B, A) Q-values."""
+        """Starts on a batch, and returns a function that waits for its (B, A) Q-values."""
 
 
 class QNetworkCopy(QSource, Protocol):
-    def load(self, arrays: Arrays) -> None: ...
+    """A role's own copy of the network."""
+
+    def load(self, arrays: Arrays) -> None:
+        """Replaces the weights."""
 
 
 @dataclass(frozen=True)
@@ -107,14 +78,17 @@ class Blobs:
 
     @classmethod
     def of(cls, strings: Collection[bytes]) -> Self:
+        """Joins byte strings."""
         bounds = np.fromiter(chain([0], map(len, strings)), np.int64).cumsum()
         return cls(np.frombuffer(b"".join(strings), np.uint8), bounds)
 
     @property
     def joined(self) -> np.ndarray:
+        """All of the bytes, as one array."""
         return self.data[self.bounds[0] : self.bounds[-1]]
 
     def strings(self, rows: slice | np.ndarray = slice(None)) -> list[bytes]:
+        """Copies of the chosen strings."""
         spans = map(slice, self.bounds[:-1][rows].tolist(), self.bounds[1:][rows].tolist())
         return list(map(bytes, map(self.data.data.__getitem__, spans)))
 
@@ -126,37 +100,13 @@ class Blobs:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """The strings of all parts, in order."""
         sizes = np.concatenate([[0], *(np.diff(part.bounds) for part in parts)])
         return cls(np.concatenate([part.joined for part in parts]), sizes.cumsum())
 
 
 @dataclass
-class Columns:
-    """Arrays of equal length, handled as the rows of one table."""
-
-    def columns(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
-
-    def __getitem__(self, rows: slice | np.ndarray) -> Self:
-        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        return cls(
-            **{
-                name: (Blobs if isinstance(first, Blobs) else np).concatenate(
-                    [getattr(part, name) for part in parts]
-                )
-                for name, first in parts[0].columns().items()
-            }
-        )
-
-
-@dataclass
-class Segments(Columns):
+class Segments:
     """Runs of T transitions from one env each, with all that is needed to learn from them.
 
     A segment's frames are its first observation, then each step's new frame. The first
@@ -171,41 +121,41 @@ class Segments(Columns):
     ends: np.ndarray  # (S, L) uint8 bits
     frames: Blobs  # (S,) compressed
 
+    def columns(self) -> dict[str, Any]:
+        """The fields by name."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __len__(self) -> int:
+        return len(self.game)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """A copy of the segments of all parts, in order."""
+        columns = {name: [getattr(part, name) for part in parts] for name in parts[0].columns()}
+        frames = Blobs.concatenate(columns.pop("frames"))
+        return cls(**{name: np.concatenate(each) for name, each in columns.items()}, frames=frames)
+
 
 Numbered = tuple[np.ndarray, Segments]  # with each one's number within its game
 
 
-@dataclass
-class Samples(Columns):
-    """n-step transitions whose frames are still compressed."""
-
-    key: np.ndarray  # (B,) int64, names the transition in its shard
-    game: np.ndarray  # (B,) int64
-    version: np.ndarray  # (B,) int64
-    action: np.ndarray  # (B,) int64
-    next_action: np.ndarray  # (B,) int64, taken `steps` later, or -1 if that is not known
-    reward: np.ndarray  # (B,) float32, the discounted sum over `steps`
-    discount: np.ndarray  # (B,) float32, gamma ** steps, or 0 after termination
-    weight: np.ndarray  # (B,) float32: a shard gives the chance drawn, the sampler the weight
-    steps: np.ndarray  # (B,) int64, at most n
-    start: np.ndarray  # (B,) int64, the observation's first frame in `frames`
-    length: np.ndarray  # (B,) int64, how many frames `frames` holds
-    frames: Blobs  # (B,) the whole segment's
-
-
 class Rollout(NamedTuple):
-    """What an actor returns from one call."""
+    """The experience of one call to an actor."""
 
     segments: Segments
-    episodes: list[Episode]
+    episodes: Sequence[Episode] = ()
 
 
-class LearnerOutput(NamedTuple):
-    """What a learner returns from one call."""
+class Delivery(NamedTuple):
+    """Segments on their way from a replay shard to a learner."""
 
-    errors: np.ndarray  # one absolute TD error per sample
-    values: np.ndarray  # the Q-value of each sample's action
-    metrics: dict[str, float]  # means over the call's updates
+    keys: np.ndarray  # (S,) int64; with its game, a key names a segment for the whole run
+    segments: Segments
+    cursor: np.ndarray  # (G,) the numbers up to which this learner has now been served
+    has_more: bool  # whether newer segments are waiting
 
 
 class EvalResult(NamedTuple):

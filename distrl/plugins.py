@@ -14,11 +14,14 @@ carried: dict[str, Any] = {}
 
 
 def is_path(name: str) -> bool:
+    """Whether a name is an import path, and not one of ours."""
     return ":" in name
 
 
 def load(path: str) -> Any:
-    """The object, or for `module:`, the module. The working directory is searched last."""
+    """Imports the named object, or for `module:`, the module. The working directory is searched
+    last.
+    """
     if path in carried:
         return carried[path]
     if (here := str(Path.cwd())) not in sys.path:
@@ -64,5 +67,6 @@ def _home(module: ModuleType | None) -> Path | None:
     if module is sys.modules["__main__"]:
         return Path(getattr(module, "__file__", "notebook")).resolve().parent
     spec = getattr(module, "__spec__", None)
-    places = spec and (spec.submodule_search_locations or [spec.origin] * spec.has_location)
-    return Path(next(iter(places))).resolve().parent if places else None
+    if spec and spec.submodule_search_locations:
+        return Path(next(iter(spec.submodule_search_locations))).resolve().parent
+    return Path(spec.origin).resolve().parent if spec and spec.has_location else None

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from distrl import plugins
 from distrl.errors import InputError, nearest
-from distrl.roles.evaluator import Evaluation, QFunction, epsilon_for
 from distrl.runtime.machine import this_machine
 from distrl.scores import AGGREGATES, mean_of, over_episodes
 from distrl.storage.checkpoints import Checkpoint, read_weights
-from distrl.tasks.atari.catalog import canonical, human_normalised
-from distrl.tasks.lookup import describe
+from distrl.tasks.atari.catalog import canonical
+from distrl.tasks.evaluation import Evaluation, QFunction
+from distrl.tasks.lookup import describe, make_task
 
 if TYPE_CHECKING:
     from distrl.agent.network import QNetwork
@@ -32,9 +32,11 @@ def load(run_dir: str | PathLike[str], best: bool = False, trust_code: bool = Fa
 
 
 class Policy:
+    """A trained agent, on the CPU: it gives Q-values and actions, and can be evaluated."""
+
     def __init__(self, checkpoint: Checkpoint, trust_code: bool = False) -> None:
-        self.config, self.tasks = checkpoint.config, checkpoint.tasks
-        self.games = self.tasks.games
+        self.config, self.spec = checkpoint.config, checkpoint.spec
+        self.task, self.games = make_task(self.config.env, self.spec), self.spec.games
         self._best = "evaluation" in checkpoint.state
         counts = checkpoint.state["evaluation" if self._best else "summary"]
         self.env_steps: int = counts["env_steps"]
@@ -44,22 +46,12 @@ class Policy:
         self.network, self._q = _agent(checkpoint)
 
     def q_values(self, obs: ArrayLike, game: str | None = None) -> np.ndarray:
-        """(actions,) for one observation, or (B, actions) for a batch of the game's own."""
-        tasks, index, array = self.tasks, self.index(game), np.asarray(obs)
-        shape = (tasks.history, *tasks.frame_shape) if tasks.kind == "atari" else tasks.frame_shape
-        single = array.shape == shape
-        if not (single or array.shape[1:] == shape):
-            raise InputError(f"observations have shape {shape}, or are a batch; got {array.shape}")
-        if tasks.kind == "atari" and array.dtype != np.uint8:
-            raise InputError(f"Atari observations are uint8, from 0 to 255; got {array.dtype}")
-        if tasks.kind == "discrete" and not np.isin(array, range(tasks.size)).all():
-            raise InputError(f"states are whole numbers from 0 to {tasks.size - 1}")
-        batch = np.array(array, tasks.dtype, order="C").reshape(
-            -1, tasks.history, *tasks.frame_shape
-        )
+        """The game's Q-values: (actions,) for one observation, or (B, actions) for a batch."""
+        index = self.index(game)
+        (batch, single), actions = self.task.to_observations(obs), self.spec.actions[index]
         if not len(batch):
-            return np.zeros((0, tasks.actions[index]), np.float32)
-        values = self._q(batch, np.full(len(batch), index))[:, : tasks.actions[index]]
+            return np.zeros((0, actions), np.float32)
+        values = self._q(batch, np.full(len(batch), index))[:, :actions]
         return values[0] if single else values
 
     def act(self, obs: ArrayLike, game: str | None = None) -> Any:
@@ -73,19 +65,21 @@ class Policy:
             raise InputError(f"episodes must be at least 1, not {episodes}")
         self.check_envs()
         cores = this_machine(find_gpus=False).cores
-        played = Evaluation(self.tasks, self.config.env, self._q, episodes, seed, cores).finish()
+        played = Evaluation(self.task, self._q, episodes, seed, cores).finish()
         means = {game: mean_of(each) for game, each in played.items()}
         scores = {game: mean.value for game, mean in means.items()}
-        normalised = human_normalised({game: np.array(each) for game, each in played.items()})
+        normalised = self.task.normalised_scores(
+            {game: np.array(each) for game, each in played.items()}
+        )
         overall = over_episodes(normalised) if normalised else {}
         protocol: dict[str, Any] = {
             "weights": "best" if self._best else "latest",
             "episodes": episodes,
         }
-        protocol |= {"epsilon": epsilon_for(self.tasks), "seed": seed}
+        protocol |= {"epsilon": self.task.evaluation_epsilon, "seed": seed}
         return {
             "scores": scores,
-            "human_normalised": human_normalised(scores),
+            "human_normalised": self.task.normalised_scores(scores),
             **{name: overall[name].value if overall else None for name in AGGREGATES},
             "intervals": {
                 name: each.interval and list(each.interval)
@@ -98,16 +92,16 @@ class Policy:
         }
 
     def check_envs(self) -> None:
-        """Call this before playing: a user's own env may be unknown here, or not trusted."""
+        """Refuses to play a user's env that is not trusted, or whose spaces have changed."""
         self._check_trust([*self.games, *self.config.env.games])
-        if describe(self.config.env) != self.tasks:
+        if describe(self.config.env) != self.spec:
             raise InputError(f"{', '.join(self.games)}: the spaces have changed since this run")
 
     def index(self, game: str | None) -> int:
         """The game's place in `games`. None stands for the only one."""
         if game is None:
             if len(self.games) > 1:
-                named = ", ".join(self.games[:8]) + ", ..." * (len(self.games) > 8)
+                named = ", ".join(self.games if len(self.games) <= 8 else [*self.games[:8], "..."])
                 raise InputError(f"this policy plays several games, so name one: {named}")
             return 0
         names = [name.lower() for name in self.games]
@@ -135,8 +129,8 @@ def _agent(checkpoint: Checkpoint) -> tuple["QNetwork | None", QFunction]:
     from distrl.agent.greedy import Greedy  # a table needs no torch
     from distrl.agent.network import check_size
 
-    check_size(checkpoint.tasks, config.network, config.head, weights)
-    greedy = Greedy(checkpoint.tasks, config.network, config.head, "cpu", "float32")
+    check_size(checkpoint.spec, config.network, config.head, weights)
+    greedy = Greedy(checkpoint.spec, config.network, config.head, "cpu", "float32")
     try:
         greedy.load(weights)
     except RuntimeError as error:  # a user's torso may have been edited since

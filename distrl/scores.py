@@ -11,10 +11,13 @@ Aggregate = Callable[[Sequence[np.ndarray]], np.ndarray]  # each game's (..., ru
 
 
 class Estimate(NamedTuple):
+    """A statistic with its confidence interval."""
+
     value: float
     interval: tuple[float, float] | None  # 95%; None if there was nothing to resample
 
     def text(self, style: str = "z,.2f") -> str:
+        """Formats the value, and then the interval in brackets."""
         if self.interval is None:
             return f"{self.value:{style}}"
         return f"{self.value:{style}} [{self.interval[0]:{style}}, {self.interval[1]:{style}}]"
@@ -40,19 +43,20 @@ LABELS = {"iqm": "IQM", "median": "Median", "optimality_gap": "Optimality gap"}
 
 
 def mean_of(values: Sequence[float]) -> Estimate:
+    """The mean, with a bootstrap interval."""
     (means,) = _resampled_means([values])
     return _estimate(np.mean(values), means, len(values))
 
 
 def over_runs(scores: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
-    """From each game's runs, which are resampled within the game: the stratified bootstrap."""
+    """The aggregates of several runs' scores by game, with stratified bootstrap intervals."""
     rng, games = np.random.default_rng(0), list(scores.values())
     resampled = [rng.choice(runs, (_RESAMPLES, len(runs))) for runs in games]
     return _aggregated(games, resampled, min(map(len, games)))
 
 
 def over_episodes(scores: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
-    """For one run, whose score in a game is its episodes' mean. Episodes are resampled."""
+    """The aggregates of one run's episodes by game, with intervals from resampling the episodes."""
     games = list(scores.values())
     means = [episodes.mean(keepdims=True) for episodes in games]
     resampled = [each[:, None] for each in _resampled_means(games)]

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -21,9 +20,10 @@ from distrl.runtime.signals import StopRequest
 from distrl.storage.checkpoints import Checkpoints
 from distrl.storage.outputs import write_file
 from distrl.storage.stores import open_store
-from distrl.training.build import users_modules, with_users_code
-from distrl.training.launch import Plan, inside_ray, is_finished, plan, train_until
+from distrl.training.launch import inside_ray, train_until
+from distrl.training.planning import Plan, is_finished, plan
 from distrl.training.resolving import resolve_for_machine
+from distrl.training.users_code import users_modules, with_users_code
 
 _MARKER = ".sweep"
 
@@ -82,8 +82,8 @@ def _run_all(
         part = _part_of(node, share, may_grow=bool(address))
         # A private Ray has a home of its own, and buckets need the user's credentials.
         home, jobs = None if cluster else str(Path.home()), {}
-        for folder, (config, tasks, *_) in plans.items():
-            resolve_for_machine(config, tasks, part)  # refuses now what its trial would
+        for folder, (config, task, *_) in plans.items():
+            resolve_for_machine(config, task, part)  # refuses now what its trial would
             job = partial(_train, _for_part(config, part), _absolute(folder), home)
             jobs[folder] = with_users_code(config, job)
         write_file(f"{root}/{_MARKER}", b"")
@@ -98,7 +98,7 @@ def _part_of(node: Machine, share: Share, may_grow: bool) -> Machine:
     cpus = share.cpus or (min(8, max(1, node.cores * gpus // max(1, node.gpus))) if gpus else 1)
     if (cpus > node.cores or gpus > node.gpus) and not may_grow:
         raise InputError(f"this machine has {node.cores} CPUs and {node.gpus} GPUs")
-    return replace(node, cores=cpus, gpus=gpus)
+    return node.part(cpus, gpus)
 
 
 def _anchored(source: str | PathLike[str], overrides: list[str]) -> list[str]:

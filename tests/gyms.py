@@ -1,6 +1,7 @@
 """Gymnasium envs for tests, named as `tests.gyms:Name-v0` so that Ray's workers find them."""
 
 import os
+import time
 
 import gymnasium
 import numpy as np
@@ -24,6 +25,8 @@ class Faulty(gymnasium.Env):
         fault = self.fault if self.steps > self.after else "none"
         if fault == "raise":
             raise OSError("the env broke")
+        if fault == "slow":
+            time.sleep(0.5)
         if fault == "exit":
             os._exit(1)
         observation = np.full(2, np.nan if fault == "observation" else action, np.float32)

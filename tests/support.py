@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,11 @@ import psutil
 from hypothesis import strategies as st
 
 from distrl.config.loading import load_config
-from distrl.replay.sampler import Sampler
-from distrl.replay.shard import Table
+from distrl.experience import Delivery, Segments
+from distrl.replay.segments import numbered
+from distrl.roles.actor import Assignment
 from distrl.runtime.machine import Machine
-from distrl.tasks.lookup import describe
+from distrl.tasks.lookup import make_task
 from distrl.training import build
 from distrl.training.resolving import resolve_for_machine, resolve_for_task
 
@@ -45,36 +47,59 @@ damages = st.builds(
 )
 
 
-def fitted(preset, *overrides, cores=1, gpus=0):
-    """A resolved config and its tasks."""
+def resolved(preset, *overrides, cores=1, gpus=0):
+    """A resolved config and its task."""
     config = load_config(preset, ["run.driver=local", *overrides])
-    tasks = describe(config.env)
+    task = make_task(config.env)
     machine = Machine(cores, 10**12, gpus)
-    return resolve_for_machine(resolve_for_task(config, tasks), tasks, machine), tasks
+    return resolve_for_machine(resolve_for_task(config, task), task, machine), task
 
 
-def random_play(config, tasks, segments, seed=0):
+def random_rollouts(config, task, seed=0):
+    """Yields a segment from each env of every game, again and again."""
+    actor = build.actor(config.with_values(actors={"inference": "service"}), task, seed)
+    actor.open(0, range(len(task.spec.games)))
+    while True:
+        yield actor.collect(Assignment([0], 1, np.ones((1, config.actors.envs_per_game)))).segments
+
+
+def random_play(config, task, segments, seed=0):
     """`segments` from each env."""
-    on_cpu = config.with_values(actors={"inference": "cpu"}, network={"kind": "mlp"})
-    epsilons = np.ones(config.actors.envs // len(tasks.games))
-    return build.actor(on_cpu, tasks, seed).collect(segments, epsilons).segments
+    return Segments.concatenate(list(islice(random_rollouts(config, task, seed), segments)))
 
 
-def numbered(segments, counts):
-    """Numbers segments within their games, going on from `counts`."""
-    numbers = []
-    for game in segments.game.tolist():
-        counts[game] = counts.get(game, 0) + 1
-        numbers.append(counts[game])
-    return np.array(numbers), segments
+def delivery(segments, counts):
+    """The segments as one shard would deliver them, numbered on from `counts`, which it raises."""
+    return Delivery(numbered(segments.game, counts), segments, counts.copy(), False)
 
 
-def random_samples(config, tasks, batches, segments=4):
-    table = Table(tasks, config.replay, seed=0)
-    census = table.insert(*numbered(random_play(config, tasks, segments), {}))
-    sampler = Sampler(config.learner.batch_size, config.learner.games_per_batch, 0.4, seed=0)
-    order = sampler.order({0: census}, batches)
-    return sampler.assemble(order, {0: table.sample(order.game)})
+def fed_learner(config, task, segments, seed=0):
+    learner = build.learner(config, task, seed)
+    learner.add(delivery(segments, np.zeros(len(task.spec.games), int)))
+    return learner
+
+
+def random_batches(config, task, count):
+    """Batches of real frames, with random rewards and weights."""
+    learner = fed_learner(
+        config.with_values(learner={"count": 1}), task, random_play(config, task, 4)
+    )
+    rng, size = np.random.default_rng(0), config.learner.batch_size
+    batches = []
+    for draw in zip(learner._games_of(count), learner._uniform(count), strict=True):
+        batches.append(batch := learner.sample(*draw)[1])
+        batch["reward"][:] = batch["reward"].new_tensor(rng.uniform(-1, 1, size))
+        batch["weight"][:] = batch["weight"].new_tensor(rng.random(size))
+    return batches
+
+
+def assert_same_step(found, expected, before):
+    """As whole vectors: where a gradient is rounding noise, Adam magnifies it."""
+    ours, theirs = (
+        np.concatenate([(arrays[name] - before[name].astype("f")).ravel() for name in before])
+        for arrays in (found, expected)
+    )
+    assert np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs)
 
 
 def distrl(*arguments, **options):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from distrl.config.schema import Explore
+from distrl.tasks.evaluation import epsilon_greedy
 
 _GREEDY = -1
 
@@ -10,7 +11,11 @@ _GREEDY = -1
 def epsilons(
     config: Explore, steps_per_game: float, progress: float, rungs: np.ndarray
 ) -> np.ndarray:
-    """`progress` is the share of the budget spent; `rungs` place envs in [0, 1] within a game."""
+    """Each env's probability of a random action.
+
+    `progress` is the share of the budget spent. `rungs` give each env a place from 0 to 1 among the
+    envs of its game, for the ladder.
+    """
     if config.kind == "ladder":  # Ape-X (Horgan et al. 2018)
         return 0.4 ** (1 + 7 * rungs)
     fallen = steps_per_game / config.steps if config.steps else progress / config.share
@@ -19,18 +24,14 @@ def epsilons(
 
 
 def ladder_rungs(envs_per_game: int, actor: int, actors: int) -> np.ndarray:
-    """Interleaved over the actors, so that losing one leaves the whole range covered."""
+    """The places from 0 to 1 of one actor's envs among all envs of a game.
+
+    Actors are interleaved, so that losing one leaves the whole range covered.
+    """
     total = envs_per_game * actors
     return (
         (np.arange(envs_per_game) * actors + actor) / (total - 1) if total > 1 else np.array([0.5])
     )
-
-
-def explore(
-    greedy: np.ndarray, epsilon: np.ndarray | float, actions: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """With chance epsilon, replaces each action by one of that env's own `actions`."""
-    return np.where(rng.random(len(greedy)) < epsilon, rng.integers(actions), greedy)
 
 
 class Explorer:
@@ -45,8 +46,9 @@ class Explorer:
         self._held = np.full(len(actions), _GREEDY)
 
     def act(self, greedy: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
+        """Replaces some of the greedy actions by random ones."""
         starting = epsilon / (epsilon + self._repeat * (1 - epsilon))
-        fresh = explore(np.full(len(greedy), _GREEDY), starting, self._actions, self._rng)
+        fresh = epsilon_greedy(np.full(len(greedy), _GREEDY), starting, self._actions, self._rng)
         goes_on = (self._held != _GREEDY) & (self._rng.random(len(greedy)) > 1 / self._repeat)
         self._held = np.where(goes_on, self._held, fresh)
         return np.where(self._held == _GREEDY, greedy, self._held)

@@ -1,5 +1,6 @@
 """A network that only acts."""
 
+import timeit
 from collections.abc import Callable
 
 import numpy as np
@@ -9,24 +10,33 @@ from torch import Tensor
 from distrl.agent.hardware import Graphed, pick_precision
 from distrl.agent.network import QNetwork
 from distrl.config.schema import Head, Network
-from distrl.experience import Arrays, TaskSpec
+from distrl.experience import Arrays
+from distrl.tasks.spec import TaskSpec
 
 
 class Greedy:
+    """A copy of the Q-network that gives Q-values for NumPy observations, on a CPU or a GPU."""
+
     def __init__(
-        self, tasks: TaskSpec, network: Network, head: Head, device: str, precision: str | None
+        self, spec: TaskSpec, network: Network, head: Head, device: str, precision: str | None
     ) -> None:
         self._device = torch.device(device)
-        dtype = pick_precision(precision, tasks, self._device)
+        dtype = pick_precision(precision, spec.observation, self._device)
         with torch.random.fork_rng(devices=[]):  # initialisation must not disturb the caller's
-            self.network = QNetwork(tasks, network, head, dtype).frozen().to(self._device)
-        self._run = Graphed(self._q_values) if self._device.type == "cuda" else self._q_values
+            self.network = QNetwork(spec, network, head, dtype).frozen().to(self._device)
+        self._run: Callable[..., Tensor] = self._q_values
+        if self._device.type == "cuda":
+            self.network.games.stack()
+            self._run = Graphed(self._q_values)
 
     def load(self, arrays: Arrays) -> None:
+        """Replaces the weights."""
         self.network.load_arrays(arrays)
 
     def submit(self, observations: np.ndarray, game: np.ndarray) -> Callable[[], np.ndarray]:
-        """Starts on (B, H, *frame); the result waits for (B, A) Q-values. A GPU works meanwhile."""
+        """Starts on (B, H, *frame) observations, and returns a function that waits for their (B, A)
+        Q-values. A GPU works meanwhile.
+        """
         inputs = [torch.from_numpy(array) for array in (observations, game)]
         if self._device.type == "cpu":
             return self._run(*inputs).numpy
@@ -43,5 +53,16 @@ class Greedy:
 
     @torch.inference_mode()
     def _q_values(self, observations: Tensor, game: Tensor) -> Tensor:
-        network = self.network
-        return network.q_values(network(network.prepare(observations, game), game), game)
+        return self.network.predict(observations, game)
+
+
+def cpu_seconds(spec: TaskSpec, network: Network, head: Head, precision: str | None) -> float:
+    """Measures how long one core takes to find the Q-values of 16 observations."""
+    greedy, layout = Greedy(spec, network, head, "cpu", precision), spec.observation
+    batch = layout.frames(16, layout.history), np.zeros(16, np.int64)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return min(timeit.repeat(lambda: greedy.submit(*batch)(), number=1, repeat=5))
+    finally:
+        torch.set_num_threads(threads)

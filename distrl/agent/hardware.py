@@ -1,26 +1,37 @@
-"""What differs between a CPU and a GPU: precision, and CUDA graphs."""
+"""What differs between a CPU and a GPU: precision, memory and CUDA graphs."""
 
 from collections.abc import Callable
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 
-from distrl.experience import TaskSpec
+from distrl.tasks.spec import ObservationSpec
 
 
-def pick_precision(setting: str | None, tasks: TaskSpec, device: torch.device) -> torch.dtype:
-    """Auto means bfloat16 only where it is native; emulated, it is slower than float32."""
+def pick_precision(
+    setting: str | None, layout: ObservationSpec, device: torch.device
+) -> torch.dtype:
+    """The torso's number type. Auto is bfloat16 for images, on hardware that has it natively."""
     if setting is not None:
         return getattr(torch, setting)
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return torch.bfloat16 if native and tasks.kind == "atari" else torch.float32
+    return torch.bfloat16 if native and layout.is_image else torch.float32
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes that the device has free now."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return psutil.virtual_memory().available
 
 
 def tune_cuda(precision: torch.dtype) -> None:
+    """Lets cuDNN choose its kernels by timing, and allows TF32 beside a bfloat16 torso."""
     torch.backends.cudnn.benchmark = True
     if precision != torch.float32:  # the last layer then multiplies in TF32, and sums in float32
         torch.set_float32_matmul_precision("high")

@@ -22,19 +22,21 @@ class Backup(NamedTuple):
 
 
 class ValueHead(nn.Module):
+    """The interface of a head: how `width` outputs stand for a value, and their loss."""
+
     width: int
     v_min, v_max = -math.inf, math.inf
 
     def value(self, outputs: Tensor) -> Tensor:
-        """(..., W) to (...)."""
+        """The values that outputs stand for: (..., W) to (...)."""
         raise NotImplementedError
 
     def loss(self, outputs: Tensor, backup: Backup) -> Tensor:
-        """(B, W) to (B,), unreduced."""
+        """Each sample's loss against its backup: (B, W) to (B,)."""
         raise NotImplementedError
 
     def initial_outputs(self) -> Tensor:
-        """(W,) what an untrained network should give."""
+        """The (W,) outputs that an untrained network should give."""
         return torch.zeros(self.width)
 
 
@@ -44,9 +46,11 @@ class MSE(ValueHead):
     width = 1
 
     def value(self, outputs: Tensor) -> Tensor:
+        """The one output is the value."""
         return outputs.squeeze(-1)
 
     def loss(self, outputs: Tensor, backup: Backup) -> Tensor:
+        """The squared TD error."""
         return (self.value(outputs) - backup.value).square()
 
 
@@ -70,18 +74,21 @@ class Histogram(ValueHead):
         self.register_buffer("values", self._unsquashed(self._grid(bins)).float(), persistent=False)
 
     def target(self, y: Tensor) -> Tensor:
-        """(B,) values to (B, bins) probabilities."""
+        """The distribution to train towards: (B,) values to (B, bins) probabilities."""
         raise NotImplementedError
 
     def value(self, outputs: Tensor) -> Tensor:
+        """The histogram's mean."""
         return (_widened(outputs).softmax(-1) * self.values.to(outputs.device)).sum(-1)
 
     def loss(self, outputs: Tensor, backup: Backup) -> Tensor:
+        """The cross-entropy to the target distribution."""
         return _cross_entropy(outputs, self.target(backup.value))
 
     def initial_outputs(self) -> Tensor:
-        # With equal chances, noise in the far bins would drown the first rewards.
-        return -2 * self.values.square().log1p() * bool(self.squash)
+        """Equal logits for even bins, and logits that favour small values for squashed ones."""
+        # With equal probabilities, noise in far squashed bins would drown the first rewards.
+        return -2 * self.values.square().log1p() if self.squash else torch.zeros(self.width)
 
     def _clamped(self, y: Tensor) -> Tensor:
         return _widened(y).clamp(self.v_min, self.v_max)
@@ -122,6 +129,7 @@ class HLGauss(Histogram):
         self.values = (self._unsquashed(edges[:-1] + half) / inflation).float()
 
     def target(self, y: Tensor) -> Tensor:
+        """The Gaussian's mass in each bin: (B,) values to (B, bins) probabilities."""
         # Outside the range, the normaliser would underflow to 0.
         z = self._squashed(self._clamped(y)).unsqueeze(-1)
         cdf = torch.erf((self.edges.to(y.device) - z) / (self.sigma * math.sqrt(2)))
@@ -132,6 +140,7 @@ class OneHot(Histogram):
     """All mass on the nearest value."""
 
     def target(self, y: Tensor) -> Tensor:
+        """(B,) values to (B, bins) probabilities."""
         distances = (self.values - self._clamped(y).unsqueeze(-1)).abs()
         return torch.zeros_like(distances).scatter_(-1, distances.argmin(-1, keepdim=True), 1)
 
@@ -140,6 +149,7 @@ class TwoHot(Histogram):
     """Mass on the two nearest values, so that the mean is exact (Schrittwieser et al. 2020)."""
 
     def target(self, y: Tensor) -> Tensor:
+        """(B,) values to (B, bins) probabilities."""
         return self._spread(y.unsqueeze(-1), torch.ones_like(y).unsqueeze(-1))
 
     def _spread(self, points: Tensor, mass: Tensor) -> Tensor:
@@ -156,6 +166,7 @@ class C51(TwoHot):
     """The next state's whole distribution, shifted and projected (Bellemare et al. 2017)."""
 
     def loss(self, outputs: Tensor, backup: Backup) -> Tensor:
+        """The cross-entropy to the projected distribution."""
         points = backup.reward[:, None] + backup.discount[:, None] * self.values
         return _cross_entropy(outputs, self._spread(points, backup.outputs.softmax(-1)))
 
@@ -164,6 +175,7 @@ class SoftmaxMSE(Histogram):
     """A histogram of which only the mean is trained: an ablation in Farebrother et al. 2024."""
 
     def loss(self, outputs: Tensor, backup: Backup) -> Tensor:
+        """The squared TD error of the histogram's mean."""
         return (self.value(outputs) - backup.value).square()
 
 
@@ -182,6 +194,7 @@ HEADS: dict[str, Callable[[Head], ValueHead]] = {
 
 
 def make_head(config: Head) -> ValueHead:
+    """The head that `head.kind` names."""
     head = plugins.call("head.kind", config.kind, HEADS, config)
     if not (isinstance(head, ValueHead) and isinstance(getattr(head, "width", None), int)):
         raise InputError(f"head.kind={config.kind} must make a distrl.ValueHead with a width")

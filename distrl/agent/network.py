@@ -7,129 +7,139 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from distrl.agent.frames import halved, interleaved
+from distrl.agent.encoders import make_encoder
 from distrl.agent.game_layers import GameLayers
 from distrl.agent.heads import Histogram, make_head
-from distrl.agent.torsos import HALVING, TORSOS, make_torso
+from distrl.agent.torsos import TORSOS, make_torso
+from distrl.agent.torsos.layers import linear
 from distrl.config.schema import Head, Network
 from distrl.errors import InputError
-from distrl.experience import Arrays, TaskSpec
+from distrl.experience import Arrays
+from distrl.tasks.spec import TaskSpec
 
 
 class QNetwork(nn.Module):
-    legal: Tensor  # (G, A)
-    mean_frames: Tensor  # (G, *frame) uint8; all zero until measured
+    """An encoder, a torso, each game's last layer, and the head that reads its outputs."""
 
-    def __init__(
-        self, tasks: TaskSpec, config: Network, head: Head, precision: torch.dtype
-    ) -> None:
+    legal: Tensor  # (G, A)
+
+    def __init__(self, spec: TaskSpec, config: Network, head: Head, precision: torch.dtype) -> None:
         super().__init__()
-        self.tasks = tasks
-        self.centered = config.center and tasks.kind == "atari"
-        self._dueling, self._halving = config.dueling, config.kind in HALVING
-        self._precision = precision
+        self.spec, self.precision, self._dueling = spec, precision, config.dueling
         self.head = make_head(head)
-        self.torso, features = make_torso(config, tasks)
+        self.encoder = make_encoder(spec.observation, len(spec.games), config, precision)
+        self.torso, features = make_torso(config, self.encoder.shape)
         self.torso.requires_grad_(not config.frozen)
-        slots = [actions + config.dueling for actions in tasks.actions]
+        slots = [actions + 1 if config.dueling else actions for actions in spec.actions]
         self.games = GameLayers(features, slots, self.head.initial_outputs())
-        legal = torch.arange(max(tasks.actions)) < torch.tensor(tasks.actions)[:, None]
+        legal = torch.arange(max(spec.actions)) < torch.tensor(spec.actions)[:, None]
         self.register_buffer("legal", legal, persistent=False)
-        if self.centered:
-            self.register_buffer("mean_frames", torch.from_numpy(tasks.frames(len(tasks.games))))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def shrunk(self, frames: Tensor) -> Tensor:
-        """Frames at the size that the torso takes, which they may have already."""
-        return halved(frames) if self._halving and frames.shape[-1] == 84 else frames
-
-    def prepare(self, observations: Tensor, game: Tensor) -> Tensor:
-        """(B, H, *frame) as the envs give them, to the torso's input."""
-        if self.tasks.kind == "discrete":
-            return F.one_hot(observations[:, 0], self.tasks.size).float()
-        if self.tasks.kind == "vector":
-            return observations[:, 0]
-        x, scale = interleaved(self.shrunk(observations)), 1 / 255
-        if self.centered:  # in int16, which is exact and the quickest on a CPU
-            means = self.shrunk(self.mean_frames[:, None])
-            means = interleaved(means.expand(-1, 4, -1, -1)).short()
-            own = means.index_select(0, game) if len(means) > 1 else means
-            x, scale = x.short().sub_(own), 1 / 32
-        return x.to(self._precision).mul_(scale).permute(0, 3, 1, 2)
-
     def forward(self, inputs: Tensor, game: Tensor) -> Tensor:
-        """`prepare`'s result to (B, A, W) outputs."""
-        reduced = self._precision != torch.float32
-        with torch.autocast(inputs.device.type, torch.bfloat16, reduced, cache_enabled=False):
-            features = self.torso(inputs)
-        # In float32: gaps between actions are finer than bfloat16.
-        outputs = self.games(features.float(), game)
+        """From encoded observations to (B, A, W) outputs."""
+        return self.outputs(self.features(inputs), game)
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """From encoded observations to the torso's (B, features), in float32."""
+        if self.precision == torch.float32:
+            return self.torso(inputs)
+        with torch.autocast(inputs.device.type, self.precision, cache_enabled=False):
+            # The last layers work in float32: gaps between actions are finer than bfloat16.
+            return self.torso(inputs).float()
+
+    def outputs(self, features: Tensor, game: Tensor) -> Tensor:
+        """From the torso's features to (B, A, W) outputs."""
         if not self._dueling:
-            return outputs
-        state, actions = outputs[:, :1], outputs[:, 1:]
-        count = self.legal[game].sum(1)[:, None, None]
-        return actions + (state - actions.sum(1, keepdim=True) / count)
+            return self.games(features, game)
+        alone = len(self.games.layers) == 1 and not torch.compiler.is_compiling()
+        if alone and len(features) > 2 * features.shape[1]:
+            # The sum is linear, and with this many rows it is cheaper to do it on the weights.
+            (actions,), width = self.spec.actions, self.head.width
+            weight, bias = (
+                _dueling(p.view(1, actions + 1, -1), actions).view(actions * width, *p.shape[1:])
+                for p in self.games.parameters()
+            )
+            return linear(features, weight, bias).unflatten(1, (actions, width))
+        counts = self.legal.sum(1).index_select(0, game)[:, None, None]
+        return _dueling(self.games(features, game), counts)
 
     def q_values(self, outputs: Tensor, game: Tensor) -> Tensor:
-        """(B, A, W) to (B, A), with -inf for actions that a game lacks."""
-        return self.head.value(outputs).where(self.legal[game], -torch.inf)
+        """From (B, A, W) outputs to (B, A) Q-values, with -inf for actions that a game lacks."""
+        return self.head.value(outputs).where(self.legal.index_select(0, game), -torch.inf)
+
+    def predict(self, obs: Tensor, game: Tensor) -> Tensor:
+        """From (B, H, *frame) observations, as the envs give them, to (B, A) Q-values."""
+        return self.q_values(self(self.encoder(obs, game), game), game)
 
     @torch.inference_mode()
     def histograms(self, observation: np.ndarray, game: int) -> tuple[np.ndarray, ...]:
-        """For one observation: (A,) Q-values, then any bins' (W,) values and (A, W) chances."""
+        """One observation's (A,) Q-values; then, if it has bins, their values and probabilities."""
         index = torch.tensor([game])
-        inputs = self.prepare(torch.from_numpy(observation)[None], index)
-        outputs = self(inputs, index)[0, : self.tasks.actions[game]]
+        inputs = self.encoder(torch.from_numpy(observation)[None], index)
+        outputs = self(inputs, index)[0, : self.spec.actions[game]]
         bins = (self.head.values, outputs.softmax(-1)) if isinstance(self.head, Histogram) else ()
         return tuple(part.numpy() for part in (self.head.value(outputs), *bins))
 
     def only(self, game: int) -> Self:
         """A copy that plays just this game, as its game 0."""
-        one, tasks, own = copy.deepcopy(self), self.tasks, slice(game, game + 1)
-        one.tasks = replace(tasks, games=tasks.games[own], actions=tasks.actions[own])
+        one, spec, own = copy.deepcopy(self), self.spec, slice(game, game + 1)
+        one.spec = replace(spec, games=spec.games[own], actions=spec.actions[own])
         one.games.layers = one.games.layers[own]
-        one.legal = one.legal[own, : tasks.actions[game]].clone()
-        if self.centered:
-            one.mean_frames = one.mean_frames[own].clone()
+        one.legal = one.legal[own, : spec.actions[game]].clone()
+        for name, by_game in self.encoder.named_buffers():
+            setattr(one.encoder, name, by_game[own].clone())
         return one
 
     def frozen(self) -> Self:
-        """For acting and targets: the torso's weights are cast once, not at every pass."""
+        """Readies this network for acting or for targets: the torso's weights are cast once."""
         for module in self.requires_grad_(False).eval().torso.modules():
             if isinstance(module, nn.Conv2d | nn.Linear):
-                module.to(self._precision)
+                module.to(self.precision)
         return self
 
     def arrays(self) -> Arrays:
+        """A copy of the weights."""
         return to_arrays(self.state_dict())
 
     def load_arrays(self, arrays: Arrays, strict: bool = True) -> None:
-        self.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()}, strict)
+        """Sets the weights. Unless `strict`, some may be missing."""
+        self.load_state_dict(to_tensors(arrays), strict)
 
 
-def check_buildable(tasks: TaskSpec, config: Network, head: Head) -> None:
-    """Raises `InputError` now, where a role would fail later."""
-    if tasks.kind != "atari" and config.kind in TORSOS.keys() - {"mlp"}:
+def _dueling(outputs: Tensor, actions: Tensor | int) -> Tensor:
+    """From (B, 1 + A, W) to (B, A, W): the state's part, plus each action's less their mean."""
+    state, advantages = outputs.split([1, outputs.shape[1] - 1], 1)
+    return advantages + (state - advantages.sum(1, keepdim=True) / actions)
+
+
+def check_buildable(spec: TaskSpec, config: Network, head: Head) -> None:
+    """Raises `InputError` now for a network that a role would later fail to build."""
+    if not spec.observation.is_image and config.kind in TORSOS.keys() - {"mlp"}:
         raise InputError(
-            f"network.kind={config.kind} needs Atari frames; for {tasks.games[0]}, set it to mlp"
+            f"network.kind={config.kind} needs Atari frames; for {spec.games[0]}, set it to mlp"
         )
     make_head(head)
     if config.kind not in TORSOS:
         with torch.random.fork_rng(devices=[]):
-            make_torso(config, tasks)
+            make_torso(config, make_encoder(spec.observation, 1, config).shape)
 
 
-def check_size(tasks: TaskSpec, config: Network, head: Head, weights: Arrays) -> None:
-    """A small file must not make us build a huge network, by claiming to be one."""
+def check_size(spec: TaskSpec, config: Network, head: Head, weights: Arrays) -> None:
+    """Refuses a small checkpoint whose settings would have us build a huge network."""
     if config.kind in TORSOS:
         with torch.device("meta"):
-            torso, features = make_torso(config, tasks)
+            torso, features = make_torso(config, make_encoder(spec.observation, 1, config).shape)
         needed = sum(p.numel() for p in torso.parameters())
-        needed += features * sum(tasks.actions) * make_head(head).width
+        needed += features * sum(spec.actions) * make_head(head).width
         if needed > sum(array.size for array in weights.values()):
             raise InputError("the checkpoint has fewer weights than its settings need")
+
+
+def to_tensors(arrays: Arrays) -> dict[str, Tensor]:
+    """Copies arrays into tensors on the CPU."""
+    return {name: torch.tensor(array) for name, array in arrays.items()}
 
 
 def to_arrays(tensors: dict[str, Tensor]) -> Arrays:

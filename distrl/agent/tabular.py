@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 
 class QTable:
-    """Plain lists: one step touches a few numbers, where NumPy's overhead would dominate."""
+    """A table of Q-values, in plain lists: a step touches a few numbers, where NumPy's overhead
+    would dominate.
+    """
 
     def __init__(self, rows: Sequence[Sequence[float]], gamma: float, seed: int) -> None:
         self.rows = [list(row) for row in rows]
@@ -13,6 +15,7 @@ class QTable:
         self._random = random.Random(seed).random
 
     def act(self, state: int, epsilon: float) -> int:
+        """An epsilon-greedy action, with ties broken at random."""
         row = self.rows[state]
         if self._random() < epsilon:
             return int(self._random() * len(row))
@@ -24,9 +27,9 @@ class QTable:
         return ties[int(self._random() * len(ties))]
 
     def learn(
-        self, state: int, action: int, reward: float, following: int, terminated: bool, lr: float
+        self, state: int, action: int, reward: float, next_state: int, terminated: bool, lr: float
     ) -> None:
-        """Truncation is not termination: it bootstraps."""
-        target = reward if terminated else reward + self._gamma * max(self.rows[following])
+        """Moves Q(s, a) towards r + gamma * max Q(s', .). After truncation it still bootstraps."""
+        target = reward if terminated else reward + self._gamma * max(self.rows[next_state])
         row = self.rows[state]
         row[action] += lr * (target - row[action])

@@ -32,8 +32,8 @@ def probe(
     config = source.config.model_copy(update={"run": run, "data": Data()}).with_values(
         network={"frozen": True},
         explore={"steps": None},  # the run's may be longer than the whole probe
-        actors=dict.fromkeys(("count", "threads", "inference")),
-        learner=dict.fromkeys(("device", "threads")) | {"count": 1, "cql": 0},
+        actors=dict.fromkeys(("count", "threads", "inference", "envs_per_game")),
+        learner=dict.fromkeys(("device", "threads", "buffer_gb")) | {"count": 1, "cql": 0},
     )
     train(config, overrides, out)
     return load(out, trust_code=True).evaluate(episodes)

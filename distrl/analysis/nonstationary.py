@@ -19,7 +19,7 @@ from distrl.analysis.markup import to_csv
 from distrl.config.schema import Env, Head
 from distrl.errors import InputError
 from distrl.storage.outputs import check_writable, write_files
-from distrl.tasks.lookup import describe
+from distrl.tasks.lookup import make_task
 from distrl.tasks.vector import MultiGameVectorEnv
 
 BIASES = (0, 8, 16, 24, 32)
@@ -64,19 +64,20 @@ def probe(
 
 
 def atari_frames(count: int) -> np.ndarray:
-    """(count, 84, 84), from random play of several games. No two are equal."""
+    """Distinct frames from random play of several games, as (count, 84, 84)."""
     config, rng = Env.model_validate({"games": _GAMES}), np.random.default_rng(0)
-    tasks = describe(config)
-    envs = MultiGameVectorEnv(tasks, config, range(len(tasks.games)), 1, rng)
+    task = make_task(config)
+    envs = MultiGameVectorEnv(task, range(len(task.spec.games)), 1, rng)
     frames: dict[bytes, np.ndarray] = {}
     while len(frames) < count:
         for _ in range(3):  # frames in a row are too much alike
-            step, _ = envs.step(rng.integers(tasks.actions))
+            step, _ = envs.step(rng.integers(task.spec.actions))
         frames |= {frame.tobytes(): frame.copy() for frame in step.frames}
     return np.stack(list(frames.values())[:count])
 
 
 def read_images(path: Path) -> np.ndarray:
+    """Maps a .npy file of images, as (N, H, W) or (N, C, H, W), and checks it."""
     try:
         images = np.lib.format.open_memmap(path.expanduser(), "r")  # which refuses pickles
     except (OSError, ValueError) as error:

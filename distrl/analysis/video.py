@@ -8,13 +8,11 @@ from pathlib import Path
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
-from distrl.agent.exploration import explore
 from distrl.analysis.panel import Panel, Prediction
 from distrl.errors import InputError
 from distrl.policy import Policy
-from distrl.roles.evaluator import epsilon_for
 from distrl.storage.outputs import check_writable, write_file
-from distrl.tasks.atari import catalog, emulator
+from distrl.tasks.evaluation import epsilon_greedy
 from distrl.tasks.film import STEPS_PER_SECOND, to_gif, to_mp4
 from distrl.tasks.vector import MultiGameVectorEnv
 
@@ -48,15 +46,15 @@ class _Play:
         self.game, self.steps, self.score = policy.games[index], 0, 0.0
 
     def pictures(self) -> Iterator[np.ndarray]:
-        tasks, rng, over = self._policy.tasks, self._rng, False
-        envs = MultiGameVectorEnv(tasks, self._policy.config.env, [self._index], 1, rng, filmed=[0])
-        panel = Panel(self._action_names(), is_atari=tasks.kind == "atari")
+        task, rng, over = self._policy.task, self._rng, False
+        envs = MultiGameVectorEnv(task, [self._index], 1, rng, filmed=[0])
+        panel = Panel(task.action_names(self._index), task.spec.observation.is_image)
         while not over:
             if (screen := envs.picture(0)).ndim != 3:
                 raise InputError(f"{self.game} does not render as rgb_array")
             prediction = self._predict(envs.observations)
             greedy, choices = prediction.q.argmax(0, keepdims=True), np.array([len(prediction.q)])
-            action = explore(greedy, epsilon_for(tasks), choices, rng)
+            action = epsilon_greedy(greedy, task.evaluation_epsilon, choices, rng)
             picture = panel.draw(
                 screen, f"{self.game}   score {self.score:g}", prediction, action[0]
             )
@@ -70,9 +68,3 @@ class _Play:
         if (network := self._policy.network) is None:
             return Prediction(self._policy.q_values(observations[0, 0], self.game))
         return Prediction(*network.histograms(observations[0], self._index))
-
-    def _action_names(self) -> list[str]:
-        if self._policy.tasks.kind != "atari":
-            return [f"action {a}" for a in range(self._policy.tasks.actions[self._index])]
-        ale = emulator.load(catalog.rom_of(self.game))
-        return [action.name.lower() for action in ale.getMinimalActionSet()]

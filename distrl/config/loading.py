@@ -33,21 +33,24 @@ Source = str | PathLike[str] | Config
 
 
 def is_file(source: str | PathLike[str]) -> bool:
+    """Whether `source` names a file, and not a preset."""
     path = Path(source)
     return path.suffix.lower() in (".yaml", ".yml") or len(path.parts) > 1
 
 
 def load_config(
-    source: Source, overrides: Sequence[str] = (), recipe: Layer | None = None
+    source: Source, overrides: Sequence[str] = (), saved: Layer | None = None
 ) -> Config:
-    """`source` is a preset's name or a YAML file, which may extend one with `preset: NAME`.
+    """Merges a preset or a YAML file with `key=value` overrides, and checks the result.
 
-    `recipe` outranks presets, but not what the user wrote.
+    A file may extend a preset with `preset: NAME`. The `saved` settings of a run that resumes
+    outrank presets, but not what the user wrote.
     """
     if isinstance(overrides, str):
         raise InputError(f"overrides must be a list, such as [{overrides!r}]")
     layers = _layers(source)
-    layers.insert(len(layers) - (isinstance(source, Config) or is_file(source)), recipe or {})
+    is_users = isinstance(source, Config) or is_file(source)
+    layers.insert(-1 if is_users else len(layers), saved or {})
     layers.append({key: value for text in overrides for key, value in override(text).items()})
     merged: Layer = {}
     for layer in layers:
@@ -70,18 +73,20 @@ def load_axes(source: str | PathLike[str]) -> Any:
 
 
 def to_yaml(config: Config) -> str:
+    """The config as plain YAML."""
     return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
 def to_commented_yaml(config: Config, axes: Any = None) -> str:
-    """With each setting's description."""
+    """The config as YAML, with each setting's description and a sweep's axes."""
     lines = []
     for name, section in config:
         lines.append(f"\n{name}:")
         for key, value in section.model_dump(mode="json").items():
             shown = "auto" if value is None else json.dumps(value, ensure_ascii=False)
             # Offline, an env setting that stands in a file would outrank the dataset's.
-            off = "# " * (config.offline and name == "env" and key not in section.model_fields_set)
+            left_to_data = config.offline and name == "env" and key not in section.model_fields_set
+            off = "# " if left_to_data else ""
             lines.append(f"  # {type(section).model_fields[key].description}")
             lines.append(f"  {off}{key}: {shown}")
     if axes:
@@ -129,6 +134,7 @@ def _parse(data: bytes, origin: str) -> Layer:
 
 
 def override(text: str) -> Layer:
+    """Parses one `key=value` argument."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals and value):
         raise InputError(f"{text!r} is not a setting; write key=value, such as run.steps=1e6")
@@ -152,6 +158,7 @@ def _check_numbers(text: str | bytes) -> None:
 
 
 def flatten(tree: dict[Any, Any], prefix: str = "") -> Layer:
+    """Turns nested sections into settings by dotted key."""
     layer: Layer = {}
     for name, value in tree.items():
         key = _spelled(f"{prefix}{name}")

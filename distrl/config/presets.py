@@ -10,10 +10,12 @@ _FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 def names() -> list[str]:
+    """The presets' names, sorted."""
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
 def text(name: str) -> str:
+    """A preset's YAML. Its name may be in any case, with hyphens or underscores."""
     stem = name.strip().lower().replace("_", "-")
     if stem not in names():
         raise InputError(
@@ -24,4 +26,5 @@ def text(name: str) -> str:
 
 
 def description(name: str) -> str:
+    """What a preset is for, in one line."""
     return text(name).splitlines()[0].removeprefix("# ")

@@ -25,6 +25,8 @@ Few = Annotated[int, Field(ge=1, le=4096)]
 
 
 class Section(BaseModel):
+    """A frozen group of settings that takes values as people type them."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -65,6 +67,8 @@ Kind = Annotated[str, AfterValidator(_kind)]
 
 
 class Run(Section):
+    """The budget, the seed, and how the run is carried out."""
+
     agent: Literal["deep", "tabular"] = "deep"
     """deep (actors, replay and a learner) or tabular (a Q-table in a single actor)."""
     steps: Count | None = None
@@ -92,6 +96,8 @@ class Run(Section):
 
 
 class Env(Section):
+    """The games, and how they are played."""
+
     games: Annotated[Names, Field(min_length=1)] = ("pong",)
     """Atari games, variants, suites, Gymnasium ids or module:Class, separated by commas."""
     kwargs: dict[str, JsonValue] = {}
@@ -103,17 +109,23 @@ class Env(Section):
 
 
 class Actors(Section):
+    """The processes that play."""
+
     count: Few | None = None
     """Actors. Auto: from the machine; on a cluster, as many as fit, following the nodes."""
     envs: Few | None = None
-    """Envs in each actor, rounded up so that each actor plays every game equally."""
+    """About how many envs an actor steps at once."""
+    envs_per_game: Few | None = None
+    """An actor's envs of each game that it plays. Auto: the run's envs, spread over the games."""
     threads: Few | None = None
     """Cores of each actor."""
     inference: Literal["cpu", "gpu", "service"] | None = None
-    """cpu, gpu, or service (one batching role). Auto: on a GPU unless the network is tiny."""
+    """cpu, gpu, or service (one batching role). Auto: cpu, unless timing shows that a GPU pays."""
 
 
 class Explore(Section):
+    """How actors choose random actions."""
+
     kind: Literal["anneal", "ladder", "random"] = "anneal"
     """anneal (epsilon falls from 1 to `end`), ladder (by env, as in Ape-X) or random."""
     end: Share = 0.01
@@ -127,6 +139,8 @@ class Explore(Section):
 
 
 class Replay(Section):
+    """What the replay holds, and how it is sampled."""
+
     capacity: Count = 1_000_000
     """Transitions held, over all games and shards."""
     warmup: Annotated[int, Field(ge=0, le=10**12)] = 5_000
@@ -152,6 +166,8 @@ class Replay(Section):
 
 
 class Learner(Section):
+    """How the network is updated."""
+
     batch_size: Annotated[int, Field(ge=1, le=65_536)] = 128
     """Samples per update, over all learners."""
     games_per_batch: Few | None = None
@@ -183,12 +199,16 @@ class Learner(Section):
     compile: bool = True
     """On CUDA: run the update through torch.compile."""
     threads: Few | None = None
-    """Cores of each learner: for the update on a CPU, for decoding on a GPU."""
+    """Cores of each learner: for the update on a CPU, or to feed a GPU."""
+    buffer_gb: Positive | None = None
+    """The most memory for each learner's decoded frames. Auto: from what its device has free."""
     count: Annotated[int, Field(ge=1, le=256)] = 1
     """Data-parallel learners."""
 
 
 class Head(Section):
+    """How the network represents a value."""
+
     kind: Kind = "hl_gauss"
     """hl_gauss, two_hot, one_hot, c51, mse, softmax_mse, or module:Class."""
     v_min: Annotated[float, Field(ge=-1e9, le=1e9)] | None = None
@@ -204,6 +224,8 @@ class Head(Section):
 
 
 class Network(Section):
+    """The part of the network that all games share."""
+
     kind: Kind | None = None
     """resnet_pool (auto), resnet_mini/tiny, resnet18/34/50/101, nature, impala, mlp, module:X."""
     width: Annotated[int, Field(ge=1, le=16)] = 1
@@ -219,6 +241,8 @@ class Network(Section):
 
 
 class Eval(Section):
+    """Evaluations during training."""
+
     episodes: Annotated[int, Field(ge=0, le=10_000)] = 3
     """Whole games of each game in an evaluation during training; 0 turns the evaluator off."""
     steps: Count | None = None
@@ -226,6 +250,8 @@ class Eval(Section):
 
 
 class Data(Section):
+    """Recording experience, and training on recordings."""
+
     record: bool = False
     """Keep all of the run's experience, as a dataset in its directory."""
     paths: Names = ()
@@ -237,6 +263,8 @@ class Data(Section):
 
 
 class Tabular(Section):
+    """The Q-table."""
+
     lr: Annotated[float, Field(gt=0, le=1)] = 0.1
     """The step size."""
     final_lr: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -246,6 +274,8 @@ class Tabular(Section):
 
 
 class Config(Section):
+    """All settings of a run."""
+
     run: Run = Run()
     env: Env = Env()
     actors: Actors = Actors()
@@ -260,12 +290,19 @@ class Config(Section):
 
     @property
     def offline(self) -> bool:
+        """Whether the run learns from datasets, with no actors."""
         return bool(self.data.paths)
 
     @property
     def lookahead(self) -> int:
         """The steps that a transition needs, itself included. SARSA also needs the next action."""
-        return self.replay.n_step + (self.learner.targets == "sarsa" or self.data.record)
+        if self.learner.targets == "sarsa" or self.data.record:
+            return self.replay.n_step + 1
+        return self.replay.n_step
+
+    def largest_return(self, reward: float) -> float:
+        """The return if every step pays `reward` and the most noise, with room for smoothing."""
+        return round(1.2 * (reward + self.data.reward_noise) / max(1 - self.replay.gamma, 1e-3), 6)
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted key, as plain data."""
@@ -281,16 +318,17 @@ class Config(Section):
         return self.with_values(**unset)
 
     def with_values(self, **sections: dict[str, Any]) -> Self:
+        """A copy with the given values, by section. They are not checked."""
         changed = {name: getattr(self, name).model_copy(update=v) for name, v in sections.items()}
         return self.model_copy(update=changed)
 
 
 def as_text(value: Any) -> str:
-    """A value from `Config.flat`, for a label or a table."""
+    """Shows a value from `Config.flat` in a label or a table."""
     return "auto" if value is None else "+".join(value) if isinstance(value, list) else str(value)
 
 
 def settled(value: T | None) -> T:
-    """A setting whose `auto` has been resolved."""
-    assert value is not None, "the config has not been fitted to a machine"
+    """Returns a setting whose `auto` must have been resolved by now."""
+    assert value is not None, "the config has not been resolved"
     return value

@@ -4,7 +4,10 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 _UPKEEP = ("run.*_seconds", "run.keep_checkpoints", "actors.count", "eval.*")
-_HARDWARE = ("learner.device", "learner.threads", "learner.count", "learner.games_per_batch")
+_HARDWARE = (
+    *("learner.device", "learner.threads", "learner.count", "learner.games_per_batch"),
+    "learner.buffer_gb",
+)
 
 # May change from launch to launch without giving the run another default directory.
 OPERATIONAL = (*_UPKEEP, "run.steps", "run.minutes")
@@ -15,16 +18,19 @@ FIXED = (
     *("replay.n_step", "replay.shards", "data.record", "data.fraction", "data.reward_noise"),
 )
 
-# What a run keeps when a later release changes its preset.
-RECIPE = ("explore.*", "replay.*", "learner.*", "head.*", "network.*")
-NOT_RECIPE = ("head.kind", *_HARDWARE)
+# What a run that resumes takes from its checkpoint, and not from a preset, which a later release
+# may have changed. The rest say which run is meant, what its budget is, and where it runs.
+KEPT = ("explore.*", "replay.*", "learner.*", "head.*", "network.*", "tabular.*")
+NOT_KEPT = ("head.kind", *_HARDWARE)
 
 # How and where a run was carried out, and not what was tried.
 INCIDENTAL = (
     *(*_UPKEEP, *_HARDWARE, "run.driver", "actors.threads", "actors.inference"),
+    "actors.envs_per_game",
     *("replay.shards", "learner.compile", "data.record"),
 )
 
 
 def among(key: str, patterns: Iterable[str]) -> bool:
+    """Whether the dotted key matches any of the patterns."""
     return any(fnmatchcase(key, pattern) for pattern in patterns)

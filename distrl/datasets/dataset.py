@@ -10,11 +10,12 @@ from pydantic import ValidationError
 from distrl.config.schema import Config
 from distrl.datasets.manifest import MAX_BYTES, NAME, Index, Manifest, Shard, not_valid
 from distrl.errors import InputError
-from distrl.experience import SEGMENT_STEPS, Segments, TaskSpec
+from distrl.experience import SEGMENT_STEPS, Segments
 from distrl.plugins import is_path
 from distrl.replay import files
 from distrl.storage.stores import open_store, reading
 from distrl.storage.tensors import DamagedError, checksum, read_arrays
+from distrl.tasks.spec import TaskSpec
 
 IN_RUN = "dataset/"
 _CHECKED_AHEAD = 2_000_000  # transitions; the files past these are checked as they are read
@@ -115,18 +116,18 @@ def with_logged_env(config: Config, datasets: Sequence[Dataset]) -> Config:
     return filled
 
 
-def check_fit(config: Config, tasks: TaskSpec, datasets: Sequence[Dataset]) -> None:
+def check_fit(config: Config, spec: TaskSpec, datasets: Sequence[Dataset]) -> None:
     """Raises `InputError` for datasets that this run cannot learn from."""
     held: dict[str, int] = {}
     for dataset in datasets:
         manifest, where = dataset.manifest, dataset.location
         theirs = manifest.tasks
-        if not (shared := [game for game in theirs.games if game in tasks.games]):
+        if not (shared := [game for game in theirs.games if game in spec.games]):
             raise InputError(f"{where} has none of env.games; it has {', '.join(theirs.games)}")
         for game in shared:
-            mine, at = tasks.games.index(game), theirs.games.index(game)
-            found = theirs.kind, theirs.size, theirs.actions[at]
-            if found != (tasks.kind, tasks.size, tasks.actions[mine]):
+            mine, at = spec.games.index(game), theirs.games.index(game)
+            found = theirs.observation, theirs.actions[at]
+            if found != (spec.observation, spec.actions[mine]):
                 raise InputError(f"{where} has other observations or actions than {game}'s")
             held[game] = held.get(game, 0) + manifest.tallies[at].transitions
         if config.run.agent == "deep" and (over := config.lookahead - manifest.lookahead) > 0:
@@ -135,5 +136,5 @@ def check_fit(config: Config, tasks: TaskSpec, datasets: Sequence[Dataset]) -> N
                 f"the most is {config.replay.n_step - over}"
             )
         dataset.check(_CHECKED_AHEAD / len(datasets))
-    if datasets and (lacking := [game for game in tasks.games if not held.get(game)]):
+    if datasets and (lacking := [game for game in spec.games if not held.get(game)]):
         raise InputError(f"data.paths has no {lacking[0]}; set env.games to games that it has")

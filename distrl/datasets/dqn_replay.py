@@ -16,26 +16,29 @@ import numpy as np
 from numpy.lib import format as npy
 
 from distrl.errors import InputError
-from distrl.experience import TERMINATED, TRUNCATED, TaskSpec
-from distrl.replay.logged import Move
+from distrl.experience import TERMINATED, TRUNCATED
+from distrl.replay.logged import LoggedStep
+from distrl.tasks.spec import TaskSpec
 
 MAX_ROWS = 20_000_000  # in a shard
 _PADDING, _CHUNK_ROWS = 3, 1000
 
 
 def shard_numbers(folder: Path) -> list[int]:
+    """The numbers of the folder's shards, sorted."""
     names = (re.fullmatch(r".*observation_ckpt\.(\d+)\.gz", p.name) for p in folder.glob("*.gz"))
     return sorted({int(name[1]) for name in names if name})
 
 
-def moves(folder: Path, tasks: TaskSpec) -> Iterator[Move]:
-    if tasks.kind != "atari" or len(tasks.games) > 1:
-        raise InputError(f"DQN Replay logs are of one Atari game, not {', '.join(tasks.games)}")
+def moves(folder: Path, spec: TaskSpec) -> Iterator[LoggedStep]:
+    """Every step of every shard, in order."""
+    if not spec.observation.is_image or len(spec.games) > 1:
+        raise InputError(f"DQN Replay logs are of one Atari game, not {', '.join(spec.games)}")
     for number in shard_numbers(folder):
-        yield from _shard_moves(folder, number, tasks)
+        yield from _shard_moves(folder, number, spec)
 
 
-def _shard_moves(folder: Path, number: int, tasks: TaskSpec) -> Iterator[Move]:
+def _shard_moves(folder: Path, number: int, spec: TaskSpec) -> Iterator[LoggedStep]:
     def path(name: str) -> Path:
         return folder / f"$store$_{name}_ckpt.{number}.gz"
 
@@ -44,14 +47,14 @@ def _shard_moves(folder: Path, number: int, tasks: TaskSpec) -> Iterator[Move]:
     terminals = _numbers(path("terminal"), "ub", len(actions))
     (added,) = _numbers(folder / f"add_count_ckpt.{number}.gz", "iu", 1).tolist()
     rows = (added - 1) % len(actions) + 1 if added > 0 else 0  # the rest are stale
-    if ((actions[:rows] < 0) | (actions[:rows] >= tasks.actions[0])).any():
-        raise InputError(f"{path('action')} has actions that {tasks.games[0]} lacks")
+    if ((actions[:rows] < 0) | (actions[:rows] >= spec.actions[0])).any():
+        raise InputError(f"{path('action')} has actions that {spec.games[0]} lacks")
     if not np.isfinite(rewards[:rows]).all():
         raise InputError(f"{path('reward')} has rewards that are not finite")
 
     window: deque[np.ndarray] = deque(maxlen=_PADDING + 1)
-    held: Move | None = None  # the last row's, which waits for the frame that it led to
-    ready: Move | None = None  # the one before, which is the last if `held` leads nowhere
+    held: LoggedStep | None = None  # the last row's, which waits for the frame that it led to
+    ready: LoggedStep | None = None  # the one before, which is the last if `held` leads nowhere
     for row, frame in enumerate(_frames(path("observation"), len(actions), rows)):
         window.append(frame)
         # A blank row with no terminal before it follows a game that was cut at its time limit.
@@ -64,7 +67,7 @@ def _shard_moves(folder: Path, number: int, tasks: TaskSpec) -> Iterator[Move]:
         first = held is None
         ready = held and held._replace(frame=frame)
         observation = np.stack(window) if first else None
-        held = Move(observation, int(actions[row]), float(rewards[row]), frame, 0)
+        held = LoggedStep(observation, int(actions[row]), float(rewards[row]), frame, 0)
         if terminals[row]:
             yield from [ready] if ready else []
             yield held._replace(ends=TERMINATED)
@@ -72,7 +75,7 @@ def _shard_moves(folder: Path, number: int, tasks: TaskSpec) -> Iterator[Move]:
     yield from _cut(ready)
 
 
-def _cut(last: Move | None) -> list[Move]:
+def _cut(last: LoggedStep | None) -> list[LoggedStep]:
     return [last._replace(ends=TRUNCATED, cut=True)] if last else []
 
 

@@ -12,7 +12,7 @@ from distrl.datasets.manifest import NAME, Tally
 from distrl.datasets.recorder import Recorder
 from distrl.errors import InputError
 from distrl.experience import RESET
-from distrl.replay.logged import Move, segments_of
+from distrl.replay.logged import LoggedStep, segments_of
 from distrl.storage.folder import PARTIAL
 from distrl.storage.stores import LOCK, Store, open_store, reading
 from distrl.storage.writer import Writer
@@ -35,13 +35,13 @@ def import_dataset(
         if game is None:
             raise InputError("DQN Replay logs do not name their game; pass --game")
         env = Env.model_validate({"games": [game]})
-        tasks = describe(env)
-        moves = dqn_replay.moves(folder, tasks)
+        spec = describe(env)
+        moves = dqn_replay.moves(folder, spec)
     else:
         from distrl.datasets.minari_source import MinariSource  # an optional dependency
 
         minari = MinariSource(folder, game)
-        env, tasks, moves = minari.env, minari.tasks, minari.moves()
+        env, spec, moves = minari.env, minari.spec, minari.moves()
 
     store = open_store(out)
     with ExitStack() as stack:
@@ -53,10 +53,12 @@ def import_dataset(
             _remove_dataset(store)
         store.flush()
         writer = stack.enter_context(closing(Writer(store.location)))
-        env = env.model_copy(update={"games": tasks.games})
-        recorder = Recorder(store, writer, "", tasks, env, n_step + 1)
+        env = env.model_copy(update={"games": spec.games})
+        recorder = Recorder(store, writer, "", spec, env, n_step + 1)
         try:
-            for segments in segments_of(tasks, 0, n_step + 1, _tallied(moves, recorder.tallies[0])):
+            for segments in segments_of(
+                spec.observation, 0, n_step + 1, _tallied(moves, recorder.tallies[0])
+            ):
                 recorder.add(segments)
                 writer.check()
             if not recorder.tallies[0].transitions:
@@ -92,7 +94,7 @@ def _remove_dataset(store: Store) -> None:
         store.remove(name)
 
 
-def _tallied(moves: Iterable[Move], tally: Tally) -> Iterator[Move]:
+def _tallied(moves: Iterable[LoggedStep], tally: Tally) -> Iterator[LoggedStep]:
     """Passes moves through, and tallies the episodes whose start and end are both in the log."""
     score, whole, first = 0.0, False, True
     for move in moves:

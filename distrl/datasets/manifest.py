@@ -6,9 +6,9 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from distrl.config.schema import Env
 from distrl.errors import InputError
-from distrl.experience import TaskSpec
 from distrl.storage.sealed import sealed, unsealed
 from distrl.storage.tensors import DamagedError
+from distrl.tasks.spec import TaskSpec
 
 FORMAT = 2
 NAME = "dataset.json"

@@ -14,7 +14,7 @@ from distrl.config.schema import Env
 from distrl.errors import InputError
 from distrl.experience import TERMINATED, TRUNCATED
 from distrl.plugins import is_path
-from distrl.replay.logged import Move
+from distrl.replay.logged import LoggedStep
 from distrl.tasks.atari.emulator import to_frame
 from distrl.tasks.lookup import describe
 
@@ -22,6 +22,8 @@ _SCREEN = (210, 160, 3)
 
 
 class MinariSource:
+    """A Minari dataset, with the env that it was made in."""
+
     def __init__(self, folder: Path, game: str | None) -> None:
         """`folder` is the dataset's, or its `data`. `game` replaces the env that it names."""
         self._data = folder if (folder / "metadata.json").exists() else folder / "data"
@@ -39,14 +41,15 @@ class MinariSource:
         except Exception as error:  # each of Minari's formats has errors of its own
             raise self._unreadable(error) from None
         self.env = self._env(game)
-        self.tasks = describe(self.env)
-        if len(self.tasks.games) > 1 or not self._fits():
+        self.spec = describe(self.env)
+        if len(self.spec.games) > 1 or not self._fits():
             raise InputError(
                 f"{folder} has {self._dataset.observation_space} and "
                 f"{self._dataset.action_space}, which {self.env.games[0]} does not"
             )
 
-    def moves(self) -> Iterator[Move]:
+    def moves(self) -> Iterator[LoggedStep]:
+        """Every step of every episode, in order."""
         try:
             for episode in self._dataset.iterate_episodes():
                 yield from self._moves(episode)
@@ -68,35 +71,35 @@ class MinariSource:
         return Env.model_validate({"games": [rom], "sticky": sticky})
 
     def _fits(self) -> bool:
-        tasks, observations = self.tasks, self._dataset.observation_space
+        spec, observations = self.spec, self._dataset.observation_space
         actions = self._dataset.action_space
-        if not (isinstance(actions, spaces.Discrete) and actions.n == tasks.actions[0]):
+        if not (isinstance(actions, spaces.Discrete) and actions.n == spec.actions[0]):
             return False
-        if tasks.kind == "atari":
+        if spec.observation.is_image:
             return observations.shape == _SCREEN
         discrete = isinstance(observations, spaces.Discrete)
-        return discrete == (tasks.kind == "discrete") and spaces.flatdim(observations) == tasks.size
+        return (
+            discrete == bool(spec.observation.states) and spaces.flatdim(observations) == spec.size
+        )
 
-    def _moves(self, episode: Any) -> Iterator[Move]:
+    def _moves(self, episode: Any) -> Iterator[LoggedStep]:
         space, observations = self._dataset.observation_space, episode.observations
         frames = (self._frame(_row(observations, t)) for t in range(len(episode) + 1))
         actions = episode.actions - getattr(self._dataset.action_space, "start", 0)
-        if not (
-            np.isin(actions, range(self.tasks.actions[0])) & np.isfinite(episode.rewards)
-        ).all():
+        if not (np.isin(actions, range(self.spec.actions[0])) & np.isfinite(episode.rewards)).all():
             raise ValueError(f"episode {episode.id} has an unknown action or an infinite reward")
         if isinstance(space, spaces.Discrete) and not all(map(space.contains, observations)):
             raise ValueError(f"episode {episode.id} has an unknown state")
-        first = self.tasks.frames(self.tasks.history)
+        first = self.spec.observation.frames(self.spec.observation.history)
         first[-1] = next(frames)
         ends = np.zeros(len(episode), int)
         ends[-1:] = np.where(episode.terminations[-1:], TERMINATED, TRUNCATED)
         for step in zip(actions.tolist(), episode.rewards.tolist(), frames, ends, strict=True):
-            yield Move(first, *step)
+            yield LoggedStep(first, *step)
 
     def _frame(self, observation: Any) -> Any:
         space = self._dataset.observation_space
-        if self.tasks.kind == "atari":
+        if self.spec.observation.is_image:
             return to_frame(cv2.cvtColor(observation, cv2.COLOR_RGB2GRAY))
         if isinstance(space, spaces.Discrete):
             return observation - space.start

@@ -8,12 +8,13 @@ import numpy as np
 
 from distrl.config.schema import Env
 from distrl.datasets.manifest import NAME, Index, Link, Manifest, Shard, Tally
-from distrl.experience import PADDING, SEGMENT_STEPS, Numbered, Segments, TaskSpec
+from distrl.experience import PADDING, SEGMENT_STEPS, Numbered, Segments
 from distrl.replay import files
 from distrl.replay.segments import numbered
 from distrl.storage.stores import Store
 from distrl.storage.tensors import checksum, write_arrays
 from distrl.storage.writer import Writer
+from distrl.tasks.spec import TaskSpec
 
 _FILE_BYTES = 4_000_000  # small, since files are the unit that a stream shuffles first
 _INDEX_SHARDS = 128  # in each index file; the manifest and a checkpoint list fewer than this
@@ -53,7 +54,9 @@ class Recorder:
     def add(self, segments: Segments) -> None:
         """Records segments, and counts their transitions in `tallies`."""
         # A copy, since what comes from Ray would pin its object store.
-        self._unwritten.append((numbered(segments, self._counts), Segments.concatenate([segments])))
+        self._unwritten.append(
+            (numbered(segments.game, self._counts), Segments.concatenate([segments]))
+        )
         self._unwritten_bytes += segments.frames.joined.nbytes + 2 * segments.rewards.nbytes
         if self._unwritten_bytes >= _FILE_BYTES:
             self._flush()

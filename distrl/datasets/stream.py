@@ -9,7 +9,8 @@ import numpy as np
 from distrl.config.schema import Config
 from distrl.datasets.dataset import Dataset
 from distrl.datasets.manifest import Shard
-from distrl.experience import Segments, TaskSpec
+from distrl.experience import Segments
+from distrl.tasks.spec import TaskSpec
 
 _OPEN_FILES = 16
 _SLICE_SEGMENTS = 128
@@ -23,25 +24,25 @@ class _File(NamedTuple):
 
 
 class Stream:
-    """Part `index` of `parts`. Its rewards are ready to learn from: clipped, then made noisy."""
+    """Part `index` of `parts` of the datasets. Its rewards are clipped, and then made noisy."""
 
     def __init__(
         self,
         datasets: Sequence[Dataset],
-        tasks: TaskSpec,
+        spec: TaskSpec,
         config: Config,
         seed: int,
         index: int = 0,
         parts: int = 1,
     ) -> None:
         self._config, self._rng = config, np.random.default_rng(seed)
-        self._files = list(_files(datasets, tasks, config.data.fraction))[index::parts]
-        self.segments = np.zeros(len(tasks.games), np.int64)  # of each game, in one pass
+        self._files = list(_files(datasets, spec, config.data.fraction))[index::parts]
+        self.segments = np.zeros(len(spec.games), np.int64)  # of each game, in one pass
         for file in self._files:
             np.add.at(self.segments, file.games, file.kept)
 
     def slices(self) -> Iterator[Segments]:
-        """Pass after pass."""
+        """Yields shuffled slices without end, one pass over the data after another."""
         while self._files:
             yield from self._one_pass()
 
@@ -71,12 +72,12 @@ class Stream:
         return segments[self._rng.permutation(np.concatenate(rows))]
 
 
-def _files(datasets: Sequence[Dataset], tasks: TaskSpec, fraction: float) -> Iterator[_File]:
+def _files(datasets: Sequence[Dataset], spec: TaskSpec, fraction: float) -> Iterator[_File]:
     for dataset in datasets:
         manifest = dataset.manifest
-        index = [tasks.games.index(g) if g in tasks.games else -1 for g in manifest.tasks.games]
+        index = [spec.games.index(g) if g in spec.games else -1 for g in manifest.tasks.games]
         games = np.array(index, np.int16)
-        counts = np.array([shard.segments for shard in manifest.shards]) * (games >= 0)
+        counts = np.where(games >= 0, [shard.segments for shard in manifest.shards], 0)
         # Rounded as a running total, so that small files do not skew the share.
         kept = np.diff(np.ceil(counts.cumsum(axis=0) * fraction), axis=0, prepend=0).astype(int)
         for shard, of_shard in zip(manifest.shards, kept, strict=True):

@@ -30,4 +30,4 @@ def export(policy: Policy, game: str | None, to: str, location: str | PathLike[s
     except ImportError as error:
         raise InputError(f"{error}; install RLlib with: pip install 'ray[rllib]'") from None
     with staged_folder(folder) as out:
-        return save_module(to_program(policy, index), policy.tasks, index, out)
+        return save_module(to_program(policy, index), policy.task, index, out)

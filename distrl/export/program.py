@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,23 +15,24 @@ class _OneGame(nn.Module):
 
     def __init__(self, policy: Policy, game: int) -> None:
         super().__init__()
-        self._is_atari = policy.tasks.kind == "atari"
+        self._is_stacked = policy.spec.observation.history > 1
         self.network = policy.network and policy.network.only(game)
         if policy.network is None:
-            table = policy.q_values(range(policy.tasks.size))
+            table = policy.q_values(range(policy.spec.size))
             self.register_buffer("table", torch.tensor(table, dtype=torch.float32))
 
     def forward(self, observations: Tensor) -> Tensor:
         if (network := self.network) is None:
             return self.get_buffer("table")[observations]
         game = observations.new_zeros(observations.shape[0], dtype=torch.int64)
-        stacks = observations if self._is_atari else observations[:, None]
-        return network.q_values(network(network.prepare(stacks, game), game), game)
+        stacks = observations if self._is_stacked else observations[:, None]
+        return network.predict(stacks, game)
 
 
 def to_program(policy: Policy, game: int) -> bytes:
-    tasks = policy.tasks
-    example = torch.from_numpy(tasks.frames(2, 4) if tasks.kind == "atari" else tasks.frames(2))
+    """The bytes of a .pt2 file that gives this game's Q-values for a batch of any size."""
+    space = policy.task.observation_space()
+    example = torch.from_numpy(np.zeros((2, *(space.shape or ())), space.dtype))
     any_batch = {"observations": {0: torch.export.Dim.DYNAMIC}}
     # torch saves channels-last weights only with a warning.
     module = _OneGame(policy, game).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]

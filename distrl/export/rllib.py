@@ -4,13 +4,12 @@ import io
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from ray.rllib.core import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from distrl.experience import TaskSpec
+from distrl.tasks.task import Task
 
 
 class GreedyModule(TorchRLModule):
@@ -19,6 +18,7 @@ class GreedyModule(TorchRLModule):
     model_config: dict[str, Any]
 
     def setup(self) -> None:
+        """Loads the program."""
         program = torch.export.load(io.BytesIO(self.model_config["program"]))
         self.q_values = torch.export.unflatten(program)  # `program.module()` refuses `eval()`
 
@@ -28,15 +28,11 @@ class GreedyModule(TorchRLModule):
         return {Columns.ACTIONS: q.argmax(-1), "q_values": q}
 
 
-def save_module(program: bytes, tasks: TaskSpec, game: int, out: Path) -> None:
-    observations = {
-        "atari": spaces.Box(0, 255, (4, 84, 84), np.uint8),
-        "vector": spaces.Box(-np.inf, np.inf, (tasks.size,), np.float32),
-        "discrete": spaces.Discrete(tasks.size),
-    }
+def save_module(program: bytes, task: Task, game: int, out: Path) -> None:
+    """Saves a `GreedyModule` that plays this program into the folder `out`."""
     module = GreedyModule(
-        observation_space=observations[tasks.kind],
-        action_space=spaces.Discrete(tasks.actions[game]),
-        model_config={"program": program, "dtype": tasks.dtype.name},
+        observation_space=task.observation_space(),
+        action_space=spaces.Discrete(task.spec.actions[game]),
+        model_config={"program": program, "dtype": task.spec.observation.dtype.name},
     )
     module.save_to_path(out.absolute())

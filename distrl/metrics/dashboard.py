@@ -10,6 +10,7 @@ _GAME_CHARTS, _OVERVIEW_GAMES = 12, 5
 
 
 def dashboard(config: Config, location: str) -> dict[str, Point]:
+    """The points that set up the Custom Scalars and HParams tabs."""
     games = config.env.games[:_GAME_CHARTS]
     scores = {game: [f"(score|eval)/{re.escape(game)}$"] for game in games}
     if config.run.agent == "tabular":
@@ -38,5 +39,6 @@ def dashboard(config: Config, location: str) -> dict[str, Point]:
 def overview(values: Mapping[str, float], games: Sequence[str]) -> dict[str, float]:
     """Copies of the headline tags. TensorBoard opens on the first group in ASCII order."""
     tags = [f"score/{game}" for game in games[:_OVERVIEW_GAMES]]
-    tags += ["human_normalised/IQM"] * (len(games) > 1)
+    if len(games) > 1:
+        tags.append("human_normalised/IQM")
     return {f"Overview/{tag.partition('/')[2]}": values[tag] for tag in tags if tag in values}

@@ -12,7 +12,9 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 
-class Standing(NamedTuple):
+class Status(NamedTuple):
+    """Where a run stands."""
+
     steps: int
     unit: str
     share: float  # of the budget
@@ -22,6 +24,7 @@ class Standing(NamedTuple):
     scores: dict[str, float | None]
 
     def headline(self) -> str:
+        """The progress, speed, time left and phase, in one line."""
         known = math.isfinite(self.seconds_left)
         left = timedelta(seconds=max(0, round(self.seconds_left))) if known else "?"
         return (
@@ -30,10 +33,13 @@ class Standing(NamedTuple):
         )
 
     def score_texts(self) -> list[str]:
+        """Each game with its score."""
         return [f"{game} {'-' if s is None else f'{s:,.2f}'}" for game, s in self.scores.items()]
 
 
 class Progress:
+    """The display of a run on standard output."""
+
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.is_live = self._console.is_interactive
@@ -49,22 +55,26 @@ class Progress:
             self._live.stop()
 
     def say(self, text: str) -> None:
+        """Prints a message."""
         encoding = self._console.encoding
         with _unwatched():
             self._console.print(text.encode(encoding, "replace").decode(encoding))
 
-    def show(self, standing: Standing) -> None:
+    def show(self, status: Status) -> None:
+        """Updates the panel, or prints a line."""
         if not self.is_live:
-            self.say(" | ".join([standing.headline(), ", ".join(standing.score_texts())]))
+            self.say(" | ".join([status.headline(), ", ".join(status.score_texts())]))
             return
-        scores = Columns([Text(text) for text in standing.score_texts()], padding=(0, 4))
-        bar = ProgressBar(total=1, completed=standing.share, width=60)
-        panel = Group(bar, Text(), Text(standing.headline(), "bold"), scores)
+        scores = Columns([Text(text) for text in status.score_texts()], padding=(0, 4))
+        bar = ProgressBar(total=1, completed=status.share, width=60)
+        panel = Group(bar, Text(), Text(status.headline(), "bold"), scores)
         with _unwatched():
             self._live.update(panel, refresh=True)
 
 
 def last_words(summary: dict[str, Any], location: str) -> str:
+    """The sentence that closes a launch."""
+
     def listed(scores: dict[str, float]) -> str:
         return ", ".join(f"{game} {score:,.2f}" for game, score in scores.items())
 

@@ -3,15 +3,14 @@
 import numpy as np
 from numcodecs import Zstd
 
-from distrl.experience import Blobs, Samples, TaskSpec
+from distrl.experience import Blobs
 
 # Higher levels gain under 4% on Atari frames.
 _ZSTD = Zstd(level=1)
-# Segments are decoded this many bytes at a time, so that they are copied out while still in cache.
-_PIECE_BYTES = 800_000
 
 
 def encode(frames: np.ndarray) -> bytes:
+    """Compresses an array into one zstd frame."""
     return _ZSTD.encode(frames)
 
 
@@ -27,34 +26,7 @@ def declared_sizes(blobs: Blobs) -> np.ndarray:
     flags, single = header[:, 4], header[:, 4] >> 5 & 1
     width = np.choose(flags >> 6, [single, 2, 4, 0])
     field = np.where(single[:, None], header[:, 5:9], header[:, 6:10])
-    size = (field << 8 * np.arange(4)).sum(axis=1) % (1 << 8 * width) + 256 * (width == 2)
+    size = (field << 8 * np.arange(4)).sum(axis=1) % (1 << 8 * width)
+    size[width == 2] += 256
     ours = (header[:, :4] == (0x28, 0xB5, 0x2F, 0xFD)).all(axis=1) & (flags & 3 == 0) & (width > 0)
     return np.where(ours, size, -1)
-
-
-def window_frames(tasks: TaskSpec, n_step: int) -> int:
-    """The distinct frames of an observation and the one up to n steps later."""
-    return tasks.history + min(n_step, tasks.history)
-
-
-def decode_windows(
-    samples: Samples, history: int, out: np.ndarray, piece_bytes: int = _PIECE_BYTES
-) -> None:
-    """Writes each sample's distinct frames into `out` (B, window, *frame).
-
-    The observation is out[i, :H], and the next one starts at min(steps[i], H).
-    """
-    offsets = np.arange(out.shape[1])
-    skipped = np.maximum(samples.steps - history, 0)[:, None] * (offsets >= history)
-    wanted = np.minimum(offsets + skipped, (samples.steps + history - 1)[:, None])
-    bounds = np.concatenate([[0], np.cumsum(samples.length)])
-    wanted += (bounds[:-1] + samples.start)[:, None]
-
-    longest = int(samples.length.max())
-    rows = min(len(out), max(1, piece_bytes // (longest * out[0, 0].nbytes)))
-    scratch = np.empty((rows * longest, *out.shape[2:]), out.dtype)
-    for low in range(0, len(out), rows):
-        high = min(low + rows, len(out))
-        decode(samples.frames[low:high].joined, scratch[: bounds[high] - bounds[low]])
-        # With the default mode, `take` would go through a buffer.
-        scratch.take(wanted[low:high] - bounds[low], axis=0, out=out[low:high], mode="clip")

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distrl.experience import PADDING, RESET, SEGMENT_STEPS, TRUNCATED, Segments, Step, TaskSpec
+from distrl.experience import PADDING, RESET, SEGMENT_STEPS, TRUNCATED, Segments, Step
 from distrl.replay.segments import SegmentBuilder
+from distrl.tasks.spec import ObservationSpec
 
 
-class Move(NamedTuple):
+class LoggedStep(NamedTuple):
     """One step of one env."""
 
     observation: np.ndarray | None  # (H, *frame); needed only where an episode starts
@@ -22,26 +23,28 @@ class Move(NamedTuple):
 
 
 def segments_of(
-    tasks: TaskSpec, game: int, lookahead: int, moves: Iterable[Move]
+    layout: ObservationSpec, game: int, lookahead: int, steps: Iterable[LoggedStep]
 ) -> Iterator[Segments]:
-    """A stream that stops in mid-episode is truncated there, and padded to a whole segment."""
-    blank = tasks.frames(tasks.history)
-    padding = Move(blank, 0, 0, blank[0], PADDING)
+    """Cuts logged steps into segments. A stream that stops in mid-episode is truncated there, and
+    padded to a whole segment.
+    """
+    blank = layout.frames(layout.history)
+    padding = LoggedStep(blank, 0, 0, blank[0], PADDING)
     builder, unsent = None, 0
 
-    def add(builder: SegmentBuilder, move: Move, following: Move) -> list[Segments]:
-        parts = move.frame, move.reward, np.uint8(move.ends), following.observation
+    def add(builder: SegmentBuilder, logged: LoggedStep, next_step: LoggedStep) -> list[Segments]:
+        parts = logged.frame, logged.reward, np.uint8(logged.ends), next_step.observation
         step = Step(*(np.asarray(part)[None] for part in parts))
-        segments = builder.add(np.array([move.action]), step, version=0)
+        segments = builder.add(np.array([logged.action]), step, version=0)
         return [] if segments is None else [segments]
 
-    for move, following in pairwise(chain(moves, [padding])):
+    for logged, next_step in pairwise(chain(steps, [padding])):
         builder = builder or SegmentBuilder(
-            tasks, lookahead, np.array([game]), np.asarray(move.observation)[None]
+            layout, lookahead, np.array([game]), np.asarray(logged.observation)[None]
         )
-        if following is padding and not move.ends & RESET:
-            move = move._replace(ends=move.ends | TRUNCATED)
-        yield from (full := add(builder, move, following))
+        if next_step is padding and not logged.ends & RESET:
+            logged = logged._replace(ends=logged.ends | TRUNCATED)
+        yield from (full := add(builder, logged, next_step))
         unsent += 1 - SEGMENT_STEPS * len(full)
     while builder and unsent > 0:
         yield from (full := add(builder, padding, padding))

@@ -2,35 +2,38 @@
 
 import numpy as np
 
-from distrl.experience import RESET, SEGMENT_STEPS, Blobs, Segments, Step, TaskSpec
+from distrl.experience import RESET, SEGMENT_STEPS, Blobs, Segments, Step
 from distrl.replay import codec
+from distrl.tasks.spec import ObservationSpec
 
 
 def frame_positions(ends: np.ndarray, history: int) -> np.ndarray:
-    """(S, L) ends to (S, L + 1): where each step's observation starts in its segment's frames."""
+    """Where each step's observation starts in its segment's frames: (S, L) ends to (S, L + 1)."""
     positions = np.zeros((len(ends), ends.shape[1] + 1), np.int64)
-    np.cumsum(1 + history * ((ends & RESET) > 0), axis=1, out=positions[:, 1:])
+    np.cumsum(np.where(ends & RESET, 1 + history, 1), axis=1, out=positions[:, 1:])
     return positions
 
 
 def frame_counts(positions: np.ndarray, history: int) -> np.ndarray:
-    """(S,) frames that segments hold: up to the one that their last step led to."""
+    """How many frames each segment holds. The last is the one that its last step led to."""
     return positions[:, -2] + history + 1
 
 
 class SegmentBuilder:
+    """Gathers each env's steps until they make a segment."""
+
     def __init__(
-        self, tasks: TaskSpec, lookahead: int, game: np.ndarray, observations: np.ndarray
+        self, layout: ObservationSpec, lookahead: int, game: np.ndarray, observations: np.ndarray
     ) -> None:
         envs, length = len(game), SEGMENT_STEPS + lookahead - 1
-        self._history = tasks.history
+        self._history = layout.history
         self._game = game.astype(np.int16)
         self._actions = np.zeros((envs, length), np.int16)
         self._rewards = np.zeros((envs, length), np.float32)
         self._ends = np.zeros((envs, length), np.uint8)
         self._steps = 0
         # Room for a reset at every step; pages that are never written cost nothing.
-        self._frames = tasks.frames(envs, self._history + length * (self._history + 1))
+        self._frames = layout.frames(envs, self._history + length * (self._history + 1))
         self._frames[:, : self._history] = observations
         self._filled = np.full(envs, self._history)
 
@@ -67,11 +70,11 @@ class SegmentBuilder:
         return Segments(self._game, versions, actions, rewards, ends, Blobs.of(encoded))
 
 
-def numbered(segments: Segments, counts: np.ndarray) -> np.ndarray:
-    """Each segment's number within its game, going on from `counts`, which it raises."""
-    order = np.argsort(segments.game, kind="stable")
-    added = np.bincount(segments.game, minlength=len(counts))
-    numbers = np.empty(len(segments), np.int64)
+def numbered(game: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Numbers each segment within its game, going on from `counts`, and raises `counts`."""
+    order = np.argsort(game, kind="stable")
+    added = np.bincount(game, minlength=len(counts))
+    numbers = np.empty(len(game), np.int64)
     numbers[order] = np.arange(len(order)) + (counts + 1 - added.cumsum() + added).repeat(added)
     counts += added
     return numbers

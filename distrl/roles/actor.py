@@ -1,85 +1,114 @@
 """The actor: plays many envs, and returns compressed segments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from distrl.agent.exploration import Explorer
-from distrl.config.schema import Env
-from distrl.experience import Episode, QNetworkCopy, QSource, Rollout, Segments, TaskSpec, Weights
+from distrl.experience import Episode, QNetworkCopy, QSource, Rollout, Segments, Weights
 from distrl.replay.segments import SegmentBuilder
+from distrl.tasks.task import Task
 from distrl.tasks.vector import MultiGameVectorEnv
 
 
+class Assignment(NamedTuple):
+    """What an actor is to play in one call."""
+
+    groups: Sequence[int]
+    segments_per_env: int
+    epsilons: np.ndarray  # (groups, envs of each game)
+    most_segments: int | None = None  # in all; the run's last rollout is cut to its budget
+
+
+class _Group:
+    """One vector of envs, with the segments that are being made of its steps."""
+
+    def __init__(
+        self, envs: MultiGameVectorEnv, builder: SegmentBuilder, explorer: Explorer
+    ) -> None:
+        self.envs, self.builder, self.explorer = envs, builder, explorer
+        # Kept between calls, so that a rollout cut short by a lost peer loses nothing.
+        self.segments: list[Segments] = []
+
+
 class Actor:
-    """Plays every game equally. With two `teams`, one steps while the other's actions are found."""
+    """The role that plays. Games come in groups, and it plays the groups that it is assigned.
+
+    A group's envs step as one vector, and wait in mid-episode while other groups are played. Given
+    two groups, it steps one while a GPU finds the other's actions.
+    """
 
     def __init__(
         self,
-        tasks: TaskSpec,
-        config: Env,
+        task: Task,
+        envs_per_game: int,
         lookahead: int,
         repeat: float,
-        envs_per_game: int,
-        teams: int,
         threads: int,
         network: QNetworkCopy | None,
         seed: int,
     ) -> None:
+        self._task, self._envs_per_game, self._threads = task, envs_per_game, threads
+        self._lookahead, self._repeat = lookahead, repeat
+        self._network, self._version = network, 0
         self._rng = np.random.default_rng(seed)
-        self._network = network
-        self._version = 0
-        games, each = range(len(tasks.games)), envs_per_game // teams
-        self._teams = [
-            MultiGameVectorEnv(tasks, config, games, each, self._rng, threads) for _ in range(teams)
-        ]
-        self._builders = [
-            SegmentBuilder(tasks, lookahead, t.game, t.observations) for t in self._teams
-        ]
-        self._games = len(games)
-        counts = np.array(tasks.actions)[self._teams[0].game]
-        self._explorers = [Explorer(counts, repeat, self._rng) for _ in self._teams]
-        # Kept between calls, so that a round cut short by a lost peer loses nothing.
-        self._segments: list[list[Segments]] = [[] for _ in self._teams]
+        self._groups: dict[int, _Group] = {}
         self._episodes: list[Episode] = []
 
-    def load(self, weights: Weights) -> None:
-        assert self._network is not None
-        self._network.load(weights.arrays)
-        self._version = weights.version
+    def open(self, group: int, games: Sequence[int]) -> None:
+        """Makes the envs of a group of games."""
+        spec = self._task.spec
+        envs = MultiGameVectorEnv(self._task, games, self._envs_per_game, self._rng, self._threads)
+        builder = SegmentBuilder(spec.observation, self._lookahead, envs.game, envs.observations)
+        explorer = Explorer(np.array(spec.actions)[envs.game], self._repeat, self._rng)
+        self._groups[group] = _Group(envs, builder, explorer)
 
     def collect(
-        self, segments: int, epsilons: np.ndarray, service: tuple[int, QSource] | None = None
+        self,
+        assignment: Assignment,
+        weights: Weights | None = None,
+        service: tuple[int, QSource] | None = None,
     ) -> Rollout:
-        """Plays until each env has `segments` more. `epsilons` has one for each env of a game.
+        """Loads any new `weights`, and plays the assignment.
 
         `service` is a weights' version and where to ask for Q-values, in place of our network.
         """
+        if weights is not None and self._network is not None:
+            self._network.load(weights.arrays)
+            self._version = weights.version
         version, source = service or (self._version, self._network)
-        by_team = [np.tile(row, self._games) for row in epsilons.reshape(len(self._teams), -1)]
-
-        def ask(mix: MultiGameVectorEnv) -> Callable[[], np.ndarray]:
-            if source is None or epsilons.min() >= 1:
-                return lambda: np.zeros((len(mix.game), 1))
-            return source.submit(mix.observations, mix.game)
-
-        asked = {
-            t: ask(mix) for t, mix in enumerate(self._teams) if len(self._segments[t]) < segments
+        groups, count = [self._groups[g] for g in assignment.groups], assignment.segments_per_env
+        epsilons = {
+            group: np.resize(row, len(group.envs.game))
+            for group, row in zip(groups, assignment.epsilons, strict=True)
         }
+        is_random = assignment.epsilons.min() >= 1
+
+        def ask(envs: MultiGameVectorEnv) -> Callable[[], np.ndarray]:
+            if source is None or is_random:
+                return lambda: np.zeros((len(envs.game), 1))
+            return source.submit(envs.observations, envs.game)
+
+        asked = {group: ask(group.envs) for group in groups if len(group.segments) < count}
         while asked:
-            team = next(iter(asked))  # whichever asked first
-            self._step(team, asked.pop(team)().argmax(axis=1), by_team[team], version)
-            if len(self._segments[team]) < segments:
-                asked[team] = ask(self._teams[team])
+            group = next(iter(asked))  # whichever asked first
+            self._step(group, asked.pop(group)().argmax(axis=1), epsilons[group], version)
+            if len(group.segments) < count:
+                asked[group] = ask(group.envs)
 
-        parts = [part for held in self._segments for part in held[:segments]]
-        result = Rollout(Segments.concatenate(parts), self._episodes)
-        self._segments, self._episodes = [held[segments:] for held in self._segments], []
-        return result
+        parts = [group.segments.pop(0) for _ in range(count) for group in groups]
+        episodes, self._episodes = self._episodes, []
+        return Rollout(Segments.concatenate(parts)[: assignment.most_segments], episodes)
 
-    def _step(self, team: int, greedy: np.ndarray, epsilons: np.ndarray, version: int) -> None:
-        actions = self._explorers[team].act(greedy, epsilons)
-        step, episodes = self._teams[team].step(actions)
+    def close(self) -> None:
+        """Closes every env."""
+        while self._groups:
+            self._groups.popitem()[1].envs.close()
+
+    def _step(self, group: _Group, greedy: np.ndarray, epsilons: np.ndarray, version: int) -> None:
+        actions = group.explorer.act(greedy, epsilons)
+        step, episodes = group.envs.step(actions)
         self._episodes += episodes.values()
-        if (segments := self._builders[team].add(actions, step, version)) is not None:
-            self._segments[team].append(segments)
+        if (segments := group.builder.add(actions, step, version)) is not None:
+            group.segments.append(segments)

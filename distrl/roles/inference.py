@@ -4,34 +4,41 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from distrl.experience import TaskSpec, Weights
+from distrl.experience import Weights
 from distrl.replay import codec
+from distrl.tasks.spec import ObservationSpec
 
 if TYPE_CHECKING:  # a client needs no torch
     from distrl.agent.greedy import Greedy
 
+_MOST_REQUESTS = 16  # in one forward pass
+
 
 class InferenceService:
-    """Called from many threads. Requests that arrive during a forward pass share the next one."""
+    """The role that runs the network for actors that have no GPU of their own.
 
-    def __init__(self, tasks: TaskSpec, network: "Greedy") -> None:
-        self._tasks = tasks
+    It is called from many threads. Requests that arrive during a forward pass share the next one.
+    """
+
+    def __init__(self, layout: ObservationSpec, network: "Greedy") -> None:
+        self._layout = layout
         self._network = network
         self._thread = ThreadPoolExecutor(1, "network")  # CUDA graphs need the same one throughout
         self._waiting: deque[tuple[np.ndarray, np.ndarray, Future[np.ndarray]]] = deque()
 
     def load(self, weights: Weights | None) -> None:
-        """Without weights, only shows that the network is not stuck."""
+        """Replaces the weights. Given none, it only shows that the network is not stuck."""
         self._thread.submit(
             lambda: self._network.load(weights.arrays) if weights else None
         ).result()
 
     def q_values(self, frames: bytes, game: np.ndarray) -> np.ndarray:
-        observations = self._tasks.frames(len(game), self._tasks.history)
+        """The (B, A) Q-values of compressed observations."""
+        observations = self._layout.frames(len(game), self._layout.history)
         codec.decode(frames, observations)
         answer: Future[np.ndarray] = Future()
         self._waiting.append((observations, game, answer))
@@ -41,13 +48,16 @@ class InferenceService:
     def _answer_waiting(self) -> None:
         if not self._waiting:
             return
-        # A power of two, so that a GPU needs graphs for only a few shapes.
-        count = min(1 << len(self._waiting).bit_length() - 1, 16)
+        count = min(len(self._waiting), _MOST_REQUESTS)
         observations, games, answers = zip(
             *[self._waiting.popleft() for _ in range(count)], strict=True
         )
+        # Padded to a power of two, so that a GPU needs graphs for only a few shapes.
+        rows = sum(map(len, games))
+        padding = (1 << (rows - 1).bit_length()) - rows
+        batch = np.concatenate([*observations, self._layout.frames(padding, self._layout.history)])
         try:
-            values = self._network.submit(np.concatenate(observations), np.concatenate(games))()
+            values = self._network.submit(batch, np.pad(np.concatenate(games), (0, padding)))()
         except Exception as error:
             for answer in answers:
                 answer.set_exception(error)
@@ -59,9 +69,10 @@ class InferenceService:
 
 @dataclass(frozen=True)
 class InferenceClient:
-    """An actor's end. `send` starts a call on the service, and its result waits for the answer."""
+    """An actor's end of the service. `send` starts a call to its `q_values`."""
 
-    send: Callable[..., Callable[[], Any]]
+    send: Callable[[bytes, np.ndarray], Callable[[], np.ndarray]]
 
     def submit(self, observations: np.ndarray, game: np.ndarray) -> Callable[[], np.ndarray]:
-        return self.send("q_values", codec.encode(observations), game)
+        """Sends a batch, and returns a function that waits for its Q-values."""
+        return self.send(codec.encode(observations), game)

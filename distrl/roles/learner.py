@@ -1,196 +1,226 @@
-"""The learner: trains the Q-network on the samples it is handed."""
+"""The learner: keeps a buffer on its device, and trains the Q-network on samples from it."""
 
-import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from distrl.agent.hardware import Graphed, pick_precision, tune_cuda
-from distrl.agent.loss import Batch, Prepared, Rules, prepare, td_losses
-from distrl.agent.network import QNetwork, to_arrays
-from distrl.agent.optimisers import Optimiser
-from distrl.agent.torsos.layers import Linear
+from distrl import heartbeat
+from distrl.agent.hardware import Graphed, free_memory, tune_cuda
+from distrl.agent.losses import Batch
+from distrl.agent.optimisation import Optimisation
 from distrl.config import schema
 from distrl.config.schema import settled
 from distrl.errors import DivergedError
-from distrl.experience import Arrays, LearnerOutput, Samples, TaskSpec
-from distrl.replay import codec
-from distrl.roles.feed import CudaFeed, Feed
-from distrl.roles.overlap import Overlap
+from distrl.experience import Arrays, Delivery, Segments, Weights
+from distrl.replay.buffer import Buffer, BufferSize, BufferStats
+from distrl.replay.decoding import Decoded, decode
 
-# Operations are long enough to split over cores in a batch larger than this, if the torso is also
-# large, or convolves in float32.
-_SMALL_BATCH, _SMALL_TORSO = 128, 1_000_000
-METRICS = ("loss", "q", "td_error", "grad_norm", "clamped_share")
+_SAMPLES_PER_STATISTIC = 256
+_FREE_MEMORY_SHARE = 0.85
+
+
+class BufferPlan(NamedTuple):
+    """What a learner needs to know to size its buffer."""
+
+    slots: int  # its share of the replay's segments, for each game
+    lookahead: int
+    in_order: bool  # whether each env's segments reach it one after the other
+    reserved_bytes: float  # of its device's memory, for other roles
+
+
+class LearnerOutput(NamedTuple):
+    """What a learner returns from one call to `train`."""
+
+    metrics: dict[str, float]  # means over the call's updates
+    histograms: Arrays  # values from its last batch
+    buffer: BufferStats
 
 
 class Learner:
+    """The role that learns. One update draws a batch, steps, and writes priorities back.
+
+    All of that happens on the device. On a GPU it is compiled, and replayed as one CUDA graph.
+    """
+
     def __init__(
         self,
-        tasks: TaskSpec,
+        optimisation: Optimisation,
         config: schema.Learner,
-        network: schema.Network,
-        head: schema.Head,
-        n_step: int,
+        replay: schema.Replay,
+        plan: BufferPlan,
         seed: int,
     ) -> None:
-        self._config = config
-        device = torch.device(settled(config.device))
-        precision = pick_precision(config.precision, tasks, device)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            self.online = QNetwork(tasks, network, head, precision).to(device)
-        self.target = copy.deepcopy(self.online).frozen()
-        self.forward: Callable[[Tensor, Tensor], Tensor] = self.online
-        parameters: dict[str, Tensor] = {
-            name: p for name, p in self.online.named_parameters() if p.requires_grad
-        }
-        self._parameters = list(parameters.values())
-        self._optimiser = Optimiser(parameters, config, precision)
-        self._rules = Rules(config.double, config.targets == "sarsa", config.cql)
-        self._updates = 0
-
-        size, threads = config.batch_size // config.count, settled(config.threads)
-        self._prepare, self._losses = prepare, td_losses
-        self.update: Callable[..., Tensor] = self._update
-        self._overlap: Overlap | None = None
-        self.feed: Feed
-        if device.type == "cuda":
-            tune_cuda(precision)
-            self.feed = CudaFeed(tasks, n_step, size, device, threads)
-            self._use_cuda(tasks.frames(size, codec.window_frames(tasks, n_step)), device)
+        self.optimisation, self._config, self._replay = optimisation, config, replay
+        self._rng = np.random.default_rng(seed)
+        online = optimisation.online
+        self._device, self._games = online.legal.device, len(online.spec.games)
+        self._batch_size = config.batch_size // config.count
+        self._games_per_batch = min(settled(config.games_per_batch), self._games, self._batch_size)
+        self._unmeasured = list(range(self._games))
+        self._decoder = ThreadPoolExecutor(1, "decoder")
+        self._sample: Callable[[Tensor, Tensor], tuple[Tensor, Batch]] = self.sample
+        self._update: Callable[[Tensor, Tensor], dict[str, Tensor]] = self.update
+        if self._device.type != "cpu":
+            rows_per_game = -(-self._batch_size // self._games_per_batch)
+            optimisation.stack_game_layers(self._batch_size, rows_per_game)
+        if self._device.type == "cuda":
+            self._start_on_cuda(plan)
         else:
-            self.feed = Feed(tasks, n_step, size, device)
-            self._use_cores(threads, precision)
+            self.buffer = self._make_buffer(plan)
 
-    def _use_cuda(self, frames: np.ndarray, device: torch.device) -> None:
-        if self._config.compile:
-            self._prepare = torch.compile(prepare, dynamic=False)
-            self._losses = torch.compile(td_losses, dynamic=False)
-        if self._config.count > 1:
-            return
-        self.update = Graphed(self._update)
-        # A blank batch and no step: compiling now overlaps the actors' warm-up.
-        whole = [torch.zeros(len(frames), dtype=torch.int64, device=device) for _ in range(4)]
-        real = [torch.zeros(len(frames), device=device) for _ in range(3)]
-        batch = Batch(torch.from_numpy(frames).to(device), *whole, *real)
-        prepared = self._prepare(self.target, batch)
-        losses = self._losses(self.online, self.forward, self._rules, batch, prepared)
-        losses.loss.backward()
+    def add(self, *deliveries: Delivery) -> BufferStats:
+        """Decodes segments into the buffer."""
+        self._insert(self._decode(deliveries))
+        return self.buffer.stats
 
-    def _use_cores(self, cores: int, precision: torch.dtype) -> None:
-        torch.set_num_threads(cores)
-        large = sum(p.numel() for p in self.online.torso.parameters()) > _SMALL_TORSO
-        slow = self.online.tasks.kind == "atari" and precision == torch.float32
-        if cores == 1 or (self.feed.batch_size > _SMALL_BATCH and (large or slow)):
-            return
-        self._overlap = Overlap(cores, self._optimiser)
-        # Clipping, and averaging over learners, need every gradient before any step.
-        if self._config.max_grad_norm is None and self._config.count == 1:
-            for layer in self.online.torso.modules():
-                if isinstance(layer, Linear) and layer.weight.requires_grad:
-                    self._overlap.take_over(layer)
+    def train(self, updates: int, progress: float, *deliveries: Delivery) -> LearnerOutput:
+        """Takes in new segments, and does the updates. `progress` is the budget's spent share."""
+        if self._device.type == "cpu" or self._unmeasured or not self.buffer.sizes.all():
+            self.add(*deliveries)
+            deliveries = ()
+        # A GPU updates while a thread decodes, and sees these segments from the next call on.
+        decoding = self._decoder.submit(self._decode, deliveries) if deliveries else None
+        if self._unmeasured:
+            self.measure_inputs()
+        self.optimisation.set_progress(progress)
+        rows = []
+        for game, uniform in zip(self._games_of(updates), self._uniform(updates), strict=True):
+            metrics = self._update(game, uniform)
+            rows.append(metrics["means"].clone())  # a graph reuses its outputs
+            self.optimisation.count_update()
+            heartbeat.beat()
+        decoded = decoding.result() if decoding else None
+        self._wait_for_device()
+        self._insert(decoded)
+        return self._output(torch.stack(rows).cpu().numpy(), metrics)
 
-    def train(self, samples: Samples, progress: float) -> LearnerOutput:
-        """One update per batch in `samples`. `progress` is the share of the budget spent."""
-        scale = 1 + (self._config.final_lr_scale - 1) * progress
-        self._optimiser.lr.fill_(settled(self._config.lr) * scale)
-        rows: list[Tensor] = []
-        period, size = self._config.target_updates, self.feed.batch_size
-        while (done := len(rows) * size) < len(samples):
-            # In stretches between target copies, since targets are worked out ahead.
-            stretch = samples[done : done + (period - self._updates % period) * size]
-            rows += self._updates_on(self.feed.batches(stretch))
-            self._updates += len(stretch) // size
-            if self._updates % period == 0:
-                self.target.load_state_dict(self.online.state_dict())
-        results = torch.stack(rows).cpu().numpy()  # the call's one host read
-        metrics, errors, values = np.split(results, [len(METRICS), len(METRICS) + size], axis=1)
-        if not np.isfinite(results).all():
-            raise DivergedError(self._explain(metrics, samples))
-        means = dict(zip(METRICS, metrics.mean(axis=0).tolist(), strict=True))
-        return LearnerOutput(errors.ravel(), values.ravel(), means)
+    def sample(self, game: Tensor, uniform: Tensor) -> tuple[Tensor, Batch]:
+        """Draws a transition of each given game. Returns their indices, and the batch."""
+        index, weight = self.buffer.draw(game, uniform)
+        return index, self.buffer.gather(index) | {"weight": weight}
 
-    def _updates_on(self, batches: Iterator[Batch]) -> list[Tensor]:
-        if self._overlap is None:
-            return [self.update(*batch).clone() for batch in batches]
-        pairs = ((batch, self._prepare(self.target, batch)) for batch in batches)
-        return [self._step(*pair) for pair in self._overlap.ahead(pairs)]
+    def update(self, game: Tensor, uniform: Tensor) -> dict[str, Tensor]:
+        """Does one whole update. Returns its metrics, and last, under `means`, all their means."""
+        index, batch = self._sample(game, uniform)
+        priorities, metrics = self.optimisation.step(batch)
+        self.buffer.set_priorities(index, priorities)
+        return metrics | {"means": torch.stack([values.mean() for values in metrics.values()])}
 
-    def _update(self, *columns: Tensor) -> Tensor:
-        batch = Batch(*columns)
-        return self._step(batch, self._prepare(self.target, batch))
+    def compile(self, **options: object) -> None:
+        """Has `torch.compile` run the sampling and the loss."""
+        self._sample = torch.compile(self.sample, dynamic=False, **options)  # type: ignore[call-overload]
+        self.optimisation.compile(**options)
 
-    def _step(self, batch: Batch, prepared: Prepared) -> Tensor:
-        """Returns METRICS, then each sample's TD error, then each one's Q-value."""
-        losses = self._losses(self.online, self.forward, self._rules, batch, prepared)
-        for parameter in self._parameters:
-            parameter.grad = None
-        losses.loss.backward()
-        found = {p: p.grad for p in self._parameters if p.grad is not None}
-        norms = self._overlap.join() if self._overlap else []
-        norm = torch.nn.utils.get_total_norm([*found.values(), *norms])
-        if (limit := self._config.max_grad_norm) is not None:
-            torch.nn.utils.clip_grads_with_norm_(list(found), limit, norm)
-        self._optimiser.step(found)
-        metrics = [
-            losses.loss.detach(),
-            losses.q.mean(),
-            losses.errors.mean(),
-            norm,
-            losses.clamped,
-        ]
-        return torch.cat([torch.stack(metrics), losses.errors, losses.q])
+    def measure_inputs(self) -> None:
+        """Has the encoder measure each game that has data and no statistics yet."""
+        encoder = self.optimisation.online.encoder
+        for game in encoder.unmeasured_games():
+            if self.buffer.sizes[game]:
+                rows = torch.full((_SAMPLES_PER_STATISTIC,), game, device=self._device)
+                _, batch = self.sample(rows, self._uniform(1, len(rows))[0])
+                encoder.measure(game, batch["obs"])
+        self._share_statistics(list(encoder.buffers()))
+        self.optimisation.target.encoder.load_state_dict(encoder.state_dict())
+        self._unmeasured = encoder.unmeasured_games()
 
-    def measure_frames(self, samples: Samples) -> None:
-        """Sets the mean frame of each game in `samples` that has none yet."""
-        tasks = self.online.tasks
-        for game in np.unique(samples.game).tolist():
-            if not self.online.mean_frames[game].any():
-                own = samples[samples.game == game]
-                frames = tasks.frames(len(own), tasks.history)
-                codec.decode_windows(own, tasks.history, frames)
-                mean = torch.from_numpy(frames[:, -1].mean(axis=0).round())
-                self.online.mean_frames[game] = self.target.mean_frames[game] = mean
-
-    def weights(self) -> Arrays:
-        return self.online.arrays()
+    def weights(self, version: int) -> Weights:
+        """A copy of the online network's weights, labelled with this version."""
+        return Weights(version, self.optimisation.online.arrays())
 
     def start_from(self, arrays: Arrays) -> None:
-        """Takes whichever weights are given."""
-        self.online.load_arrays(arrays, strict=False)
-        self.target.load_state_dict(self.online.state_dict())
+        """Takes whichever weights are given, for both networks."""
+        self.optimisation.online.load_arrays(arrays, strict=False)
+        self.optimisation.copy_to_target()
 
     def state(self) -> dict[str, Arrays]:
-        weights = self.online.arrays()
-        if not all(np.isfinite(array).all() for array in weights.values()):
-            raise DivergedError("the weights are not finite; try a lower learner.lr")
-        optimiser = to_arrays(self._optimiser.tensors) | {"updates": np.array([self._updates])}
-        return {"weights": weights, "target": self.target.arrays(), "optimiser": optimiser}
+        """The networks and the optimiser, as the parts of a checkpoint."""
+        return self.optimisation.state()
 
     def load_state(self, state: dict[str, Arrays]) -> None:
-        self.online.load_arrays(state["weights"])
-        self.target.load_arrays(state["target"])
-        saved = state["optimiser"]
-        self._updates = int(saved["updates"][0])
-        for name, tensor in self._optimiser.tensors.items():
-            if name in saved:  # else learner.optimiser has changed
-                tensor.copy_(torch.tensor(saved[name]))
+        """Goes on from what `state` returned."""
+        self.optimisation.load_state(state)
 
-    def _explain(self, metrics: np.ndarray, samples: Samples) -> str:
-        row = int(np.isfinite(metrics).all(axis=1).argmin())
-        shown = ", ".join(
-            f"{name} {value:.3g}" for name, value in zip(METRICS, metrics[row], strict=True)
+    def priorities(self) -> Arrays:
+        """The buffer's priorities, as a part of a checkpoint."""
+        return self.buffer.priorities()
+
+    def load_priorities(self, saved: Arrays) -> None:
+        """Gives the segments in the buffer the priorities that any learner saved for them."""
+        self.buffer.load_priorities(saved)
+
+    def _share_statistics(self, statistics: Sequence[Tensor]) -> None:
+        """A lone learner has nobody to agree with."""
+
+    def _start_on_cuda(self, plan: BufferPlan) -> None:
+        """Compiles now, while the actors warm up. The buffer gets the memory that a step leaves."""
+        tune_cuda(self.optimisation.online.precision)
+        blank = self._games_of(1)[0]
+        if self._config.compile:
+            self.compile()
+        self.buffer = self._make_buffer(plan._replace(slots=1))
+        self.optimisation.gradients(self.sample(blank, self._uniform(1)[0])[1])
+        self.buffer = self._make_buffer(plan)
+        self.optimisation.gradients(self._sample(blank, self._uniform(1)[0])[1])
+        if self._config.count == 1:
+            self._update = Graphed(self.update)
+
+    def _make_buffer(self, plan: BufferPlan) -> Buffer:
+        free = free_memory(self._device)
+        nbytes = _FREE_MEMORY_SHARE * max(free - plan.reserved_bytes, free / 4)
+        if self._config.buffer_gb is not None:
+            nbytes = min(nbytes, self._config.buffer_gb * 1e9)
+        layout = self.optimisation.online.encoder.stored_layout
+        size = BufferSize.within(
+            nbytes / self._games, plan.slots, layout, plan.lookahead, plan.in_order
         )
-        if not np.isfinite(samples.reward).all():
-            cause = "an env gave a reward that is not finite"
-        elif self.online.tasks.kind == "vector" and any(
-            not batch.frames.isfinite().all() for batch in self.feed.batches(samples)
-        ):
-            cause = "an env gave an observation that is not finite"
-        else:
-            cause = "training diverged; try a lower learner.lr, or learner.max_grad_norm"
-        update = self._updates - len(metrics) + row + 1
-        return f"the loss is not finite at update {update:,} ({shown}): {cause}"
+        return Buffer(self._games, layout, size, self._replay, self._device)
+
+    def _decode(self, deliveries: Sequence[Delivery]) -> tuple[np.ndarray, Decoded] | None:
+        if not any(len(delivery.keys) for delivery in deliveries):
+            return None
+        online = self.optimisation.online
+        segments = Segments.concatenate([delivery.segments for delivery in deliveries])
+        decoded = decode(segments, online.spec.observation, self._replay, online.encoder.shrink)
+        return np.concatenate([delivery.keys for delivery in deliveries]), decoded
+
+    def _insert(self, decoded: tuple[np.ndarray, Decoded] | None) -> None:
+        if decoded is not None:
+            self.buffer.insert(*decoded)
+
+    def _games_of(self, updates: int) -> Tensor:
+        """The sorted games of each batch's rows, as (updates, B). Games take turns, equally."""
+        width = self._games_per_batch
+        # By the update's number, so that several learners train the same games' layers.
+        first = (self.optimisation.updates + np.arange(updates))[:, None] * width
+        # A random offset decides which games get the rows that do not divide evenly.
+        seats = (self._rng.integers(width, size=(updates, 1)) + np.arange(self._batch_size)) % width
+        return torch.from_numpy(np.sort((first + seats) % self._games)).to(self._device)
+
+    def _uniform(self, updates: int, rows: int | None = None) -> Tensor:
+        shape = updates, self.buffer.random_numbers, rows or self._batch_size
+        return torch.from_numpy(self._rng.random(shape, np.float32)).to(self._device)
+
+    def _wait_for_device(self) -> None:
+        if self._device.type == "cuda":
+            done = torch.cuda.Event(blocking=True)  # sleep, don't spin: emulators need the core
+            done.record()
+            done.synchronize()
+
+    def _output(self, means: np.ndarray, last: dict[str, Tensor]) -> LearnerOutput:
+        names = list(last)[:-1]
+        if not np.isfinite(means).all():
+            row = int(np.isfinite(means).all(axis=1).argmin())
+            update = self.optimisation.updates - len(means) + row + 1
+            shown = ", ".join(f"{name} {x:.3g}" for name, x in zip(names, means[row], strict=True))
+            raise DivergedError(
+                f"the loss is not finite at update {update:,} ({shown}): training diverged; "
+                "try a lower learner.lr, or learner.max_grad_norm"
+            )
+        tags = self.optimisation.loss.histograms
+        histograms = {tag: last[name].cpu().numpy() for tag, name in tags.items()}
+        metrics = dict(zip(names, means.mean(axis=0).tolist(), strict=True))
+        return LearnerOutput(metrics, histograms, self.buffer.stats)

@@ -1,20 +1,22 @@
-"""A learner that is one of several, kept in step by torch's DistributedDataParallel."""
+"""A learner that is one of several, kept in step by averaging their gradients."""
 
 import os
 import secrets
 import socket
 import tempfile
+from collections.abc import Sequence
 from datetime import timedelta
 from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
+import torch
 import torch.distributed as dist
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor
 
 from distrl.errors import PeerLostError
-from distrl.experience import LearnerOutput, Samples
-from distrl.roles.learner import Learner
+from distrl.experience import Delivery
+from distrl.roles.learner import Learner, LearnerOutput
 
 Meeting = str | tuple[str, int]  # a file, or an address and a port
 
@@ -22,8 +24,10 @@ _TIMEOUT = timedelta(minutes=10)  # the supervisor notices a lost peer long befo
 
 
 class ParallelLearner(Learner):
+    """A learner with its own share of the segments and of each batch. All have the same weights."""
+
     def host(self, address: str) -> Meeting:
-        """On the first learner: opens the meeting point, and says where it is."""
+        """Opens the meeting point on the first learner, and returns where it is."""
         if ip_address(address).is_loopback:  # a TCP store would send DNS queries off the machine
             return str(Path(tempfile.gettempdir(), f"distrl-meeting-{secrets.token_hex(8)}"))
         # Given no socket, the store would listen on every interface.
@@ -39,7 +43,7 @@ class ParallelLearner(Learner):
         return address, port
 
     def join(self, address: str, meeting: Meeting, rank: int) -> None:
-        """`address` is this node's own."""
+        """Waits for all learners to meet. `address` is this node's own."""
         for interface, found in psutil.net_if_addrs().items():
             if any(entry.address == address for entry in found):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
@@ -54,23 +58,31 @@ class ParallelLearner(Learner):
                 world_size=self._config.count,
                 timeout=_TIMEOUT,
             )
-            self.forward = DistributedDataParallel(
-                self.online,
-                broadcast_buffers=False,
-                # On a CPU, only the last layers of a batch's games get gradients.
-                find_unused_parameters=not cuda and len(self.online.tasks.games) > 1,
-            )
+            self.optimisation.average_over_learners = self._average
         except RuntimeError as error:
             raise PeerLostError(f"the learners could not meet: {error}") from error
         finally:
             if isinstance(meeting, str) and rank == 0:
                 Path(meeting).unlink(missing_ok=True)
 
-    def train(self, samples: Samples, progress: float) -> LearnerOutput:
+    def train(self, updates: int, progress: float, *deliveries: Delivery) -> LearnerOutput:
+        """As for one learner, but a lost peer raises `PeerLostError`."""
         try:
-            return super().train(samples, progress)
+            return super().train(updates, progress, *deliveries)
         except RuntimeError as error:
             # Gloo reports a broken connection as a plain RuntimeError.
             if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
                 raise PeerLostError(f"another learner was lost: {error}") from error
             raise
+
+    def _average(self, gradients: Sequence[Tensor]) -> None:
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        dist.all_reduce(flat)
+        parts = flat.div_(self._config.count).split([gradient.numel() for gradient in gradients])
+        for gradient, part in zip(gradients, parts, strict=True):
+            gradient.copy_(part.view(gradient.shape))
+
+    def _share_statistics(self, statistics: Sequence[Tensor]) -> None:
+        """All take the first learner's."""
+        for tensor in statistics:
+            dist.broadcast(tensor, 0)

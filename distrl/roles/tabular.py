@@ -4,70 +4,75 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distrl import heartbeat
 from distrl.agent.tabular import QTable
-from distrl.config.schema import Env, Tabular
-from distrl.experience import PADDING, SEGMENT_STEPS, TERMINATED, TRUNCATED, Segments, TaskSpec
-from distrl.replay import codec
-from distrl.replay.logged import Move, segments_of
-from distrl.replay.segments import frame_counts, frame_positions
-from distrl.tasks.gym import envs as gym
-from distrl.tasks.gym.lake import Lake, LakeSimulator
+from distrl.config.schema import Replay, Tabular
+from distrl.experience import Segments, end_bits
+from distrl.replay.decoding import decode
+from distrl.replay.logged import LoggedStep, segments_of
+from distrl.tasks.task import Task
 
 
-class Practice(NamedTuple):
+class TabularOutput(NamedTuple):
+    """The table after one call, and what led to it."""
+
     q: np.ndarray  # (states, actions)
+    updates: int
     scores: list[float]
-    recorded: Segments | None
+    recorded: Segments | None = None
 
 
 class TabularActor:
-    def __init__(
-        self, tasks: TaskSpec, env: Env, config: Tabular, q: np.ndarray, seed: int
-    ) -> None:
-        self._tasks, self._config = tasks, config
+    """The role that holds a Q-table, and updates it after every step."""
+
+    def __init__(self, task: Task, config: Tabular, q: np.ndarray, seed: int) -> None:
+        self._layout, self._config = task.spec.observation, config
         table_seed, env_seed = np.random.default_rng(seed).integers(2**31, size=2).tolist()
         self._table = QTable(q.tolist(), config.gamma, table_seed)
-        made = gym.make(tasks.games[0], env)
-        lake = Lake.of(made)
-        self._env = LakeSimulator(lake) if lake else made
+        self._env = task.make_single_env()
         self._state = self._env.reset(seed=env_seed)[0]
         self._score = 0.0
 
-    def practise(self, steps: int, epsilon: float, progress: float, lookahead: int) -> Practice:
-        """With a `lookahead`, the steps also come back as segments."""
+    def play(self, steps: int, epsilon: float, progress: float, lookahead: int) -> TabularOutput:
+        """Plays and learns. With a `lookahead` above 0, the steps also come back as segments."""
         table, env, lr = self._table, self._env, self._lr(progress)
-        state, score, scores, moves = self._state, self._score, [], []
+        state, score, scores, log = self._state, self._score, [], []
         for _ in range(steps):
             action = table.act(state, epsilon)
-            following, raw, terminated, truncated, _ = env.step(action)
-            table.learn(state, action, reward := float(raw), following, terminated, lr)
+            next_state, raw, terminated, truncated, _ = env.step(action)
+            table.learn(state, action, reward := float(raw), next_state, terminated, lr)
+            heartbeat.beat()
             if lookahead:
-                ends = TERMINATED * terminated | TRUNCATED * truncated
-                moves.append(Move(np.array([state]), action, reward, np.array(following), ends))
-            state, score = following, score + reward
+                ends = int(end_bits(terminated, truncated))
+                log.append(
+                    LoggedStep(np.array([state]), action, reward, np.array(next_state), ends)
+                )
+            state, score = next_state, score + reward
             if terminated or truncated:
                 scores.append(score)
                 state, score = env.reset()[0], 0.0
         self._state, self._score = state, score
-        segments = list(segments_of(self._tasks, 0, lookahead, moves))
-        return Practice(
-            np.array(table.rows), scores, Segments.concatenate(segments) if moves else None
-        )
+        segments = list(segments_of(self._layout, 0, lookahead, log))
+        recorded = Segments.concatenate(segments) if segments else None
+        return TabularOutput(np.array(table.rows), steps, scores, recorded)
 
-    def study(self, segments: Segments, most: int, progress: float) -> tuple[np.ndarray, int]:
-        """Learns from at most `most` logged transitions. Returns the table, and how many."""
-        positions = frame_positions(segments.ends, 1)
-        counts = frame_counts(positions, 1)
-        codec.decode(segments.frames.joined, states := self._tasks.frames(counts.sum()))
-        real = np.nonzero((segments.ends[:, :SEGMENT_STEPS] & PADDING) == 0)
-        at = (counts.cumsum() - counts)[real[0]] + positions[real]
-        over = segments.ends[real] & TERMINATED
-        columns = states[at], segments.actions[real], segments.rewards[real], states[at + 1], over
+    def learn_from(self, segments: Segments, most: int, progress: float) -> TabularOutput:
+        """Learns from at most `most` logged transitions."""
+        decoded = decode(segments, self._layout, Replay(n_step=1))
+        at = (decoded.bounds[:-1, None] + decoded.positions[:, :-1])[decoded.is_real]
+        actions, rewards, discounts = (
+            decoded.columns[name][decoded.is_real] for name in ("action", "reward", "discount")
+        )
+        columns = decoded.frames[at], actions, rewards, decoded.frames[at + 1], discounts == 0
         lr = self._lr(progress)
         rows = zip(*(column[:most].tolist() for column in columns), strict=True)
-        for state, action, reward, following, terminated in rows:
-            self._table.learn(state, action, reward, following, terminated, lr)
-        return np.array(self._table.rows), min(most, len(at))
+        for state, action, reward, next_state, terminated in rows:
+            self._table.learn(state, action, reward, next_state, terminated, lr)
+        return TabularOutput(np.array(self._table.rows), min(most, len(at)), [])
+
+    def close(self) -> None:
+        """Closes the env."""
+        self._env.close()
 
     def _lr(self, progress: float) -> float:
         config = self._config

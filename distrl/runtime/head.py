@@ -13,10 +13,21 @@ from typing import Any
 import psutil
 import ray
 
+# One node with a handful of roles needs none of this bookkeeping, which costs 3% of a core.
+_QUIET = {
+    "enable_metrics_collection": False,
+    "event_stats": False,
+    "task_events_report_interval_ms": 0,
+    "raylet_report_resources_period_milliseconds": 1000,
+}
+
 
 def serve(options: dict[str, Any], answer: int) -> None:
+    """Starts Ray, writes its address to the file descriptor `answer`, and waits."""
     try:
-        ray.init("local", include_dashboard=False, log_to_driver=False, **options)
+        ray.init(
+            "local", include_dashboard=False, log_to_driver=False, _system_config=_QUIET, **options
+        )
         os.write(answer, f"{ray.get_runtime_context().gcs_address}\n".encode())
         sys.stdin.read()
     finally:

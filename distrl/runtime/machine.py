@@ -18,9 +18,13 @@ class Machine:
     gpus: int
     in_cluster: bool = False
 
+    def part(self, cores: int, gpus: int) -> "Machine":
+        """A share of this machine, with memory in proportion to its cores."""
+        return Machine(cores, int(self.memory * min(1, cores / self.cores)), gpus, self.in_cluster)
+
 
 def this_machine(find_gpus: bool = True) -> Machine:
-    """Within what a container or Slurm has allotted."""
+    """This machine's resources, within what a container or Slurm has allotted."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
     memory = [psutil.virtual_memory().total]

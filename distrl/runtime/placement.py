@@ -1,21 +1,24 @@
-"""Which node each role goes on: the learner on a GPU, replay near it, and actors on the rest."""
+"""Which node each role goes on: central roles together, by a GPU, and the others on the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from distrl.runtime.pool import Needs, RoleId
+from distrl.runtime.pool import Placement, Resources, RoleSpec
 
 
 @dataclass
 class Node:
+    """A machine of the cluster, and what it has free."""
+
     id: str
     cpus: float
     gpus: float
     memory: float
     is_driver: bool = False
 
-    def fits(self, needs: Needs) -> bool:
+    def fits(self, needs: Resources) -> bool:
+        """Whether the node has this much free."""
         slack = 1e-6  # for fractions of a GPU
         return (
             self.cpus + slack >= needs.cpus
@@ -23,7 +26,8 @@ class Node:
             and self.memory >= needs.memory
         )
 
-    def take(self, needs: Needs) -> str:
+    def take(self, needs: Resources) -> str:
+        """Reserves resources, and returns the node's id."""
         self.cpus -= needs.cpus
         self.gpus -= needs.gpus
         self.memory -= needs.memory
@@ -31,41 +35,43 @@ class Node:
 
 
 def by_preference(nodes: Sequence[Node]) -> list[Node]:
-    """For the learner. The driver's node is good, since batches pass through the driver."""
+    """Sorts nodes for the first central role: GPU nodes first, and of those the driver's."""
     return sorted(nodes, key=lambda n: (not n.gpus, not n.cpus, not n.is_driver, -n.cpus, n.id))
 
 
 def place(
     nodes: Sequence[Node],
-    all_needs: Sequence[Needs],
-    held: Mapping[RoleId, str | None],
+    specs: Sequence[RoleSpec],
+    held: Placement,
     surplus: bool,
-) -> dict[RoleId, str | None]:
-    """Earlier kinds come first and may crowd out later ones. Roles stay put where they can.
+) -> Placement:
+    """Plans every role's node. Earlier kinds may crowd out later ones; else roles stay put.
 
-    A role with no room gets None and waits, which an autoscaler sees. Actors with no room are left
-    out unless `surplus`, since they could take a starting learner's cores.
+    A role with no room gets None and waits, which an autoscaler sees. Roles that are not central
+    and have no room are left out unless `surplus`, since they could take the cores of a central one
+    that is starting.
     """
     free = {node.id: replace(node) for node in by_preference(nodes)}
-    plan: dict[RoleId, str | None] = {}
-    for needs in all_needs:
+    plan: Placement = {}
+    for spec in specs:
+        needs = spec.resources
         placed: dict[int, str | None] = {
             index: free[node].take(needs)
-            for (kind, index), node in held.items()
-            if kind == needs.kind and node in free and free[node].fits(needs)
+            for (name, index), node in held.items()
+            if name == spec.name and node in free and free[node].fits(needs)
         }
         home = next(iter(plan.values()), None)
-        for index in range(needs.count) if needs.count else count():
+        for index in range(spec.count) if spec.count else count():
             if index in placed:
                 continue
             room = [node for node in free.values() if node.fits(needs)]
-            if room and needs.central:
+            if room and spec.central:
                 placed[index] = min(room, key=lambda node: node.id != home).take(needs)
             elif room:
                 placed[index] = min(room, key=lambda n: (n.id == home, -n.cpus)).take(needs)
-            elif needs.central or not placed or (surplus and needs.count):
+            elif spec.central or not placed or (surplus and spec.count):
                 placed[index] = None
             else:
                 break
-        plan |= {(needs.kind, index): placed[index] for index in sorted(placed)}
+        plan |= {(spec.name, index): placed[index] for index in sorted(placed)}
     return plan

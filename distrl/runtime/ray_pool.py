@@ -1,24 +1,34 @@
 """Roles as Ray actors."""
 
+import asyncio
 import ctypes
+import math
 import os
 import platform
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import ray
 from ray.exceptions import RayError
+from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from distrl import heartbeat
 from distrl.errors import PeerLostError
 from distrl.runtime.machine import Machine
 from distrl.runtime.placement import Node, by_preference, place
-from distrl.runtime.pool import Lost, Needs, Reply, RoleId, Worker, fixed_plan, value_of
+from distrl.runtime.pool import Lost, Placement, RoleSpec, fixed_plan
+from distrl.runtime.worker import Reply, Worker, value_of
 
+T = TypeVar("T")
+
+_HEARTBEAT_SECONDS = 1
 # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX, set so that freed memory is kept and reused:
 # faulting each update's tensors in afresh costs a third of its time.
 _MALLOC_OPTIONS = {-1: 1 << 30, -3: 32 << 20, -8: 1}
@@ -27,38 +37,61 @@ _ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
 
 
 def keep_freed_memory() -> None:
+    """Has this process's allocator keep freed memory for reuse."""
     if platform.libc_ver()[0] == "glibc":
         for option, value in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)
 
 
-class RayShell(Worker):
+class RayWorker(Worker):
+    """A worker in a Ray actor's process."""
+
     def __init__(self, environment: Mapping[str, str]) -> None:
         super().__init__()
         os.environ.update(environment)
         keep_freed_memory()
+        self._key = _heartbeat_key(ray.get_runtime_context().get_actor_id())
+        self._next_report = math.inf
+        heartbeat.listeners.append(self._report_heartbeat)
 
     def locate(self) -> tuple[str | None, str]:
+        """This node's id and address."""
         return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address()
+
+    def call(self, method: str, *args: Any) -> Reply:
+        """Runs a call. Only a long one reports heartbeats."""
+        self._next_report = time.monotonic() + _HEARTBEAT_SECONDS
+        return super().call(method, *args)
+
+    def _report_heartbeat(self) -> None:
+        # Through Ray's key-value store, since the role can answer no call while it is in this one.
+        if (now := time.monotonic()) > self._next_report:
+            self._next_report = now + _HEARTBEAT_SECONDS
+            internal_kv._internal_kv_put(self._key, str(now))
+
+
+def _heartbeat_key(actor_id: str | None) -> str:
+    return f"distrl/heartbeat/{actor_id}"
 
 
 @cache
-def _actor_class(kind: str) -> Any:
-    """A class per kind, so that `ps` shows ray::Learner, ray::Actor and so on."""
-    return ray.remote(type(kind.capitalize(), (RayShell,), {}))
+def _actor_class(name: str) -> Any:
+    """A class for each kind of role, so that `ps` shows ray::Learner, ray::Actor and so on."""
+    return ray.remote(type(name.capitalize(), (RayWorker,), {}))
 
 
 @dataclass(frozen=True)
 class _Link:
     handle: Any
+    method: str
     timeout: float
 
-    def __call__(self, *call: Any) -> Callable[[], Any]:
-        ticket = self.handle.call.remote(*call)
+    def __call__(self, *args: Any) -> Callable[[], Any]:
+        reference = self.handle.call.remote(self.method, *args)
 
         def result() -> Any:
             try:
-                return value_of(ray.get(ticket, timeout=self.timeout))
+                return value_of(ray.get(reference, timeout=self.timeout))
             except RayError as error:
                 raise PeerLostError(_reason(error)) from None
 
@@ -66,7 +99,7 @@ class _Link:
 
 
 class RayPool:
-    """On a private Ray, roles reserve no cores: they share the machine by demand."""
+    """A `Pool` of Ray actors. On a private Ray they reserve no cores, and share them by demand."""
 
     timed = True
 
@@ -74,20 +107,19 @@ class RayPool:
         """`home` replaces the HOME that Ray's workers would have."""
         self._private = private
         self._environment = _ENVIRONMENT | ({"HOME": home} if home else {})
-        self._learner_cpus = 0.0 if private else self.machine().cores - 1
 
     def machine(self) -> Machine:
+        """The node that the first central role will get."""
         home = by_preference(_nodes())[0]
         return Machine(max(1, int(home.cpus)), int(home.memory), int(home.gpus), in_cluster=True)
 
-    def plan(
-        self, needs: Sequence[Needs], held: Mapping[RoleId, str | None], surplus: bool
-    ) -> dict[RoleId, str | None]:
-        if self._private:
-            return fixed_plan(needs)
-        return place(_nodes(), [self._reserved(each) for each in needs], held, surplus)
+    def plan(self, specs: Sequence[RoleSpec], held: Placement, surplus: bool) -> Placement:
+        """Places the roles on the cluster's living nodes."""
+        return fixed_plan(specs) if self._private else place(_nodes(), specs, held, surplus)
 
-    def resources(self) -> str:
+    def describe_resources(self) -> str:
+        """What the cluster has, and how much of it is free."""
+
         def words(amounts: Mapping[str, float]) -> str:
             cpus, gpus, memory = (amounts.get(name, 0) for name in ("CPU", "GPU", "memory"))
             return f"{cpus:g} CPUs, {gpus:g} GPUs and {memory / 1e9:.1f} GB"
@@ -95,42 +127,53 @@ class RayPool:
         total, free = words(ray.cluster_resources()), words(ray.available_resources())
         return f"the cluster has {total} on {len(_nodes())} node(s), with {free} still available"
 
-    def spawn(self, needs: Needs, node: str | None) -> Any:
-        needs = self._reserved(needs)
+    def spawn(self, spec: RoleSpec, node: str | None) -> Any:
+        """Starts a Ray actor, on this node if it still has room."""
+        needs = replace(spec.resources, cpus=0, memory=0) if self._private else spec.resources
         # Only a hint, since other jobs may have filled the node.
         near = node and NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
         options = {"num_cpus": needs.cpus, "num_gpus": needs.gpus, "memory": needs.memory}
         # Task events, one per call, would pile up in Ray's head.
-        options |= {"max_concurrency": needs.callers, "enable_task_events": False}
-        actor = _actor_class(needs.kind).options(**options, scheduling_strategy=near)
+        options |= {"max_concurrency": spec.callers, "enable_task_events": False}
+        actor = _actor_class(spec.name).options(**options, scheduling_strategy=near)
         return actor.remote(self._environment)
 
     def kill(self, handle: Any) -> None:
+        """Kills the actor's process."""
         ray.kill(handle)
+        internal_kv._internal_kv_del(_heartbeat_key(handle._actor_id.hex()))
 
-    def submit(self, handle: Any, method: str, *args: Any) -> Any:
-        return handle.call.remote(method, *args)
+    def submit(
+        self, handle: Any, method: str, args: Sequence[Any], done: Callable[[Reply | Lost], None]
+    ) -> None:
+        """Starts a call. It is done once its result is in this node's object store."""
+        loop, reference = asyncio.get_running_loop(), handle.call.remote(method, *args)
 
-    def wait(self, tickets: list[Any], timeout: float) -> list[tuple[Any, Reply | Lost]]:
-        if not tickets:
-            time.sleep(timeout)
-            return []
-        # `wait` also fetches, so `get` cannot block on a node that has been cut off.
-        ready, _ = ray.wait(tickets, num_returns=1 if timeout else len(tickets), timeout=timeout)
-        return [(ticket, _outcome(ticket)) for ticket in ready]
+        def finished(future: Future[Reply]) -> None:  # on one of Ray's threads
+            error = future.exception()
+            outcome = (
+                Lost(_reason(error)) if error else future.result()._replace(reference=reference)
+            )
+            with suppress(RuntimeError):  # the run is over, and its loop closed
+                loop.call_soon_threadsafe(done, outcome)
 
-    def share(self, value: Any) -> Any:
-        return ray.put(value)
+        reference.future().add_done_callback(finished)
 
-    def link(self, handle: Any, timeout: float) -> _Link:
-        return _Link(handle, timeout)
+    def last_heartbeat(self, handle: Any) -> object:
+        """What the worker last reported."""
+        return internal_kv._internal_kv_get(_heartbeat_key(handle._actor_id.hex()))
 
-    def _reserved(self, needs: Needs) -> Needs:
-        if self._private:
-            return replace(needs, cpus=0, memory=0)
-        if needs.kind == "learner":  # a cluster of one small node still has room for an actor
-            return replace(needs, cpus=min(needs.cpus, self._learner_cpus))
-        return needs
+    def share(self, value: T) -> T:
+        """Puts the value in the object store."""
+        return cast(T, ray.put(value))
+
+    def link(self, handle: Any, method: str, timeout: float) -> _Link:
+        """A callable that can be sent to another actor."""
+        return _Link(handle, method, timeout)
+
+    async def in_background(self, work: Callable[[], T]) -> T:
+        """Does the work on another thread."""
+        return await asyncio.to_thread(work)
 
 
 def _nodes() -> list[Node]:
@@ -142,14 +185,7 @@ def _nodes() -> list[Node]:
     ]
 
 
-def _outcome(ticket: Any) -> Reply | Lost:
-    try:
-        return ray.get(ticket)
-    except RayError as error:
-        return Lost(_reason(error))
-
-
-def _reason(error: RayError) -> str:
+def _reason(error: BaseException) -> str:
     """Ray's message runs to a page; its last line has the cause, and then goes on."""
     last = (str(error).strip().splitlines() or [""])[-1]
     cause = re.split(" Some common causes| There are some| The task may| rpc_code", last)[0]

@@ -26,6 +26,7 @@ from distrl.runtime.ray_pool import RayPool
 
 @contextmanager
 def joined(address: str) -> Iterator[RayPool]:
+    """A pool on an existing cluster, or on the Ray that the caller has started."""
     with ExitStack() as stack:
         if not ray.is_initialized():
             try:
@@ -48,6 +49,7 @@ def sending_code(modules: Iterable[ModuleType], pool: RayPool) -> Iterator[RayPo
 
 @contextmanager
 def private(machine: Machine, roles: int) -> Iterator[RayPool]:
+    """A pool on a new Ray, which ends with the block. As many workers as `roles` start ahead."""
     secret = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     secret |= {"RAY_USAGE_STATS_ENABLED": "0"}
     with ExitStack() as stack:

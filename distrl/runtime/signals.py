@@ -12,13 +12,15 @@ _PATIENCE_SECONDS = 15
 
 
 class StopRequest:
+    """Remembers the first signal that asked the run to stop."""
+
     def __init__(self) -> None:
         self.signal: signal.Signals | None = None
         self._since = 0.0
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """May be entered again after `ray.init`, which takes SIGTERM for itself."""
+        """Catches the signals. It may be entered again after `ray.init`, which takes SIGTERM."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return

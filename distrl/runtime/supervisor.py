@@ -1,288 +1,285 @@
-"""Starts every role, carries their calls, and replaces those that die or hang."""
+"""Starts every role, runs a coroutine for each, and replaces those that die or hang."""
 
+import asyncio
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NamedTuple
 
-from distrl.config.schema import Run
-from distrl.errors import PeerLostError, RunError
-from distrl.runtime.pool import Lost, Pool, Reply, RoleId
-from distrl.runtime.role import Call, Kind, Role, Setup
+from distrl.errors import PeerLostError, RoleLostError, RunError
+from distrl.runtime.pool import Pool, RoleId, RoleSpec
+from distrl.runtime.role import Role
+from distrl.runtime.waiting import Conditions
 
-_PLAN_SECONDS, _AWAY_SECONDS = 2, 1
-_FIRST_CALL_PATIENCE = 10  # times run.hang_seconds: first calls import, load and compile
+Serve = Callable[[Role[Any]], Awaitable[None]]
+
+_TICK_SECONDS, _PLAN_SECONDS, _CLOSE_SECONDS = 0.1, 2, 2
+_LONGEST_TICK_SECONDS = 1  # no role is late because the driver itself was held up
+_FIRST_CALL_PATIENCE = 10  # times the usual: first calls import, load and compile
 _FRUITLESS_STARTS = 5
 _RESTARTS, _RESTARTS_SECONDS = 30, 600
 
 
-def _nothing(*_: Any) -> None:
-    pass
+class Timeouts(NamedTuple):
+    """How long the supervisor waits, in seconds."""
+
+    hang: float  # for a call, beyond three times what it took last
+    placement: float  # for a node with room
 
 
 class Supervisor:
-    def __init__(self, pool: Pool, config: Run, report: Callable[[str, str], None]) -> None:
+    """Keeps the roles that were added alive, and holds the first error that ends the run."""
+
+    def __init__(self, pool: Pool, timeouts: Timeouts, report: Callable[[str, str], None]) -> None:
         """`report` is told of each incident: its kind (restarts, joins, leaves), and in words."""
-        self.pool = pool
-        self.busy_seconds: defaultdict[str, float] = defaultdict(float)  # by kind
-        self._waited = 0.0
-        self._born = self._last_wait = time.monotonic()
-        self._config = config
-        self._report = report
-        self._kinds: dict[str, Kind] = {}
-        self._roles: dict[RoleId, Role] = {}
+        self.pool, self._timeouts, self._report = pool, timeouts, report
+        self.conditions = Conditions()
+        self.waits_for_resources = False
+        self._failure: BaseException | None = None
+        self._specs: dict[str, tuple[RoleSpec, Serve]] = {}
+        self._roles: defaultdict[str, dict[int, Role[Any]]] = defaultdict(dict)
+        self._serving: dict[Role[Any], asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
         self._planned: set[RoleId] = set()
         self._plan_at = 0.0
         self._launching = True
+        self._earlier_busy: defaultdict[str, float] = defaultdict(float)  # of ended lives, by name
         self._fruitless: Counter[RoleId] = Counter()
         self._losses: defaultdict[RoleId, deque[float]] = defaultdict(
             lambda: deque(maxlen=_RESTARTS)
         )
 
-    @property
-    def own_seconds(self) -> float:
-        """The driver's time outside `wait`."""
-        return time.monotonic() - self._born - self._waited
+    def add(self, spec: RoleSpec, serve: Serve) -> None:
+        """Adds a kind of role. Earlier kinds get the first choice of nodes.
 
-    def start(self, kinds: Sequence[Kind]) -> None:
-        self._kinds = {kind.needs.kind: kind for kind in kinds}
-        self._reconcile()
-
-    def add(self, kind: Kind) -> None:
-        """A kind of one role, which starts in mid-run."""
-        self._kinds[kind.needs.kind] = kind
-        self._planned.add((kind.needs.kind, 0))
+        `serve` sets a role up and keeps it at work. It runs anew for each of the role's lives, and
+        is cancelled when that life ends.
+        """
+        self._specs[spec.name] = spec, serve
+        self._planned.add((spec.name, 0))
         self._plan_at = 0
 
-    def has(self, kind: str) -> bool:
-        return kind in self._kinds
+    def start(self) -> None:
+        """Starts the roles, and begins to watch them."""
+        self._reconcile()
+        self.spawn(self._watch())
 
-    def close(self) -> None:
-        while self._roles:
-            self.pool.kill(self._roles.popitem()[1].handle)
-
-    def ready(self, kind: str) -> list[Role]:
-        return [role for role in self._roles.values() if role.kind == kind and role.ready]
-
-    def placed(self, kind: str) -> list[Role]:
-        return [role for role in self._roles.values() if role.kind == kind and role.address]
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Runs a coroutine in the background. If it raises, so will `raise_failure`."""
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
 
     @property
-    def waits_for_resources(self) -> bool:
-        return any(not role.address and self._is_needed(role) for role in self._roles.values())
+    def has_failed(self) -> bool:
+        """Whether `raise_failure` would raise."""
+        return self._failure is not None
 
-    def all_ready(self, kind: str) -> list[Role]:
-        """Every role of the kind by index, or none while one is missing."""
-        roles = sorted(self.ready(kind), key=lambda role: role.index)
-        return roles if len(roles) == self._kinds[kind].needs.count else []
+    def raise_failure(self) -> None:
+        """Raises the first error of a role or a background coroutine, once."""
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
 
-    def call(
-        self,
-        role: Role,
-        *call: Any,
-        then: Callable[[Any], object] = _nothing,
-        lost: Callable[[], object] = _nothing,
-    ) -> None:
-        """`call` is a method and its arguments. Exactly one of `then` and `lost` follows."""
-        if not role.calls:
-            role.since = time.monotonic()
-        role.calls.append(Call(self.pool.submit(role.handle, *call), call[0], then, lost))
+    async def close(self) -> None:
+        """Ends every coroutine, gives the roles a moment to close, and kills them."""
+        for task in self._tasks:
+            task.cancel()
+        closing = [asyncio.create_task(role.close()) for role in self._all() if role.is_ready]
+        if closing:
+            await asyncio.wait(closing, timeout=_CLOSE_SECONDS)
+        self._specs.clear()
+        for role in self._all():
+            self._remove(role)
+        await asyncio.gather(*closing, *self._tasks, return_exceptions=True)
 
-    def gather(
-        self,
-        calls: dict[Role, tuple[Any, ...]],
-        then: Callable[[dict[int, Any]], object],
-        lost: Callable[[], object] = _nothing,
-    ) -> None:
-        """`then` gets the results by role index, unless a call is lost or there are none."""
-        results: dict[int, Any] = {}
-        open_calls = len(calls)
+    def has(self, name: str) -> bool:
+        """Whether this kind of role was added, and has not been given up."""
+        return name in self._specs
 
-        def close(index: int | None = None, value: Any = None) -> None:
-            nonlocal open_calls
-            open_calls -= 1
-            if index is not None:
-                results[index] = value
-            if len(results) == len(calls):
-                then(dict(sorted(results.items())))
-            elif not open_calls:
-                lost()
+    @property
+    def required(self) -> list[str]:
+        """The names of the kinds that the run cannot do without."""
+        return [name for name, (spec, _) in self._specs.items() if not spec.optional]
 
-        for role, call in calls.items():
-            self.call(role, *call, then=partial(close, role.index), lost=close)
-        if not calls:
-            lost()
+    def ready(self, name: str) -> list[Role[Any]]:
+        """The roles of this kind that are set up."""
+        return [role for role in self._roles[name].values() if role.is_ready]
 
-    def poll(self, timeout: float) -> None:
-        """Waits for replies and handles all that are in, each role's in order."""
-        if time.monotonic() >= self._plan_at:
-            self._reconcile()
-        for role in list(self._roles.values()):
-            if role.paused:
-                self._advance(role, role.paused)
-        while True:
-            oldest = {role.calls[0].ticket: role for role in self._roles.values() if role.calls}
-            outcomes = self._wait(list(oldest), timeout)
-            for ticket, outcome in outcomes:
-                if oldest[ticket].calls:  # else it was lost along with a peer
-                    self._settle(oldest[ticket], outcome)
-            if not outcomes:
-                return self._check_deadlines()
-            timeout = 0
+    def placed(self, name: str) -> list[Role[Any]]:
+        """The roles of this kind that have a node."""
+        return [role for role in self._roles[name].values() if role.address]
+
+    def all_ready(self, name: str) -> list[Role[Any]]:
+        """Every role of this kind by index, or none while one is not set up."""
+        roles = sorted(self.ready(name), key=lambda role: role.index)
+        return roles if len(roles) == self._specs[name][0].count else []
+
+    def busy_seconds(self, name: str) -> float:
+        """The time that roles of this kind have spent in calls, set-up aside."""
+        return self._earlier_busy[name] + sum(r.busy_seconds for r in self._roles[name].values())
+
+    def heartbeats(self) -> list[object]:
+        """A value that changes while any required role makes progress within a long call."""
+        roles = [role for role in self._all() if not role.spec.optional]
+        return [self.pool.last_heartbeat(role.handle) for role in roles]
 
     def describe(self) -> str:
-        def state(role: Role) -> str:
+        """What the roles are doing, in words."""
+
+        def state(role: Role[Any]) -> str:
             if not role.address:
                 return "waits for resources"
-            return f"is in {role.calls[0].method}()" if role.calls else "is idle"
+            return f"is in {role.current_method}()" if role.current_method else "is idle"
 
-        counts = Counter(f"{role.kind} {state(role)}" for role in self._roles.values())
+        counts = Counter(f"{role.spec.name} {state(role)}" for role in self._all())
         return "; ".join(f"{count} x {text}" for text, count in counts.items())
 
-    def _wait(self, tickets: list[Any], timeout: float) -> list[tuple[Any, Reply | Lost]]:
-        started = time.monotonic()
-        if (away := started - self._last_wait) > _AWAY_SECONDS:
-            for role in self._roles.values():  # no role is late because the driver was held up
-                role.since = min(role.since + away, started)
-        outcomes = self.pool.wait(tickets, timeout)
-        self._last_wait = time.monotonic()
-        self._waited += self._last_wait - started
-        return outcomes
+    def _all(self) -> list[Role[Any]]:
+        return [role for roles in self._roles.values() for role in roles.values()]
 
-    def _settle(self, role: Role, outcome: Reply | Lost) -> None:
-        if isinstance(outcome, Lost):
-            return self._lose(role, f"died ({outcome.reason})")
-        if isinstance(outcome.error, PeerLostError):
-            if self._kinds[role.kind].together:
-                return self._lose(role, f"was cut off ({outcome.error})")
-        elif outcome.error is not None:
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            self._failure = self._failure or task.exception()
+        self.conditions.check()
+
+    async def _watch(self) -> None:
+        ticked = time.monotonic()
+        while True:
+            await self.conditions.until(lambda: not self._plan_at, _TICK_SECONDS)
+            if (now := time.monotonic()) >= self._plan_at:
+                self._reconcile()
+            self._check_deadlines(min(now - ticked, _LONGEST_TICK_SECONDS))
+            ticked = now
+
+    async def _serve(self, role: Role[Any], serve: Serve) -> None:
+        try:
+            await role.locate()
+            self._note_placements()
+            if self._launching:
+                self._plan_at = 0
+            await serve(role)
+        except RoleLostError as error:  # a role that this one cannot go on without
+            self._lose(role, f"was cut off ({error} was lost)")
+        except PeerLostError as error:
+            self._lose(role, f"was cut off ({error})")
+        except RunError as error:
             # It would only raise again, so a restart would hide the cause.
-            if self._kinds[role.kind].needs.optional:
-                return self._give_up(role, f"failed: {outcome.error}")
-            role.calls.popleft().lost()
-            outcome.error.args = (f"{role} failed: {outcome.error}",)
-            raise outcome.error
-        call, role.since = role.calls.popleft(), time.monotonic()
-        if role.ready:
-            self.busy_seconds[role.kind] += outcome.busy_seconds - role.busy_seconds
-        if call.method == self._kinds[role.kind].work:
-            self._fruitless[role.id] = 0
-        role.busy_seconds, role.seconds[call.method] = outcome.busy_seconds, outcome.seconds
-        call.lost() if outcome.error else call.then(outcome.value)
-        return None
+            if not role.spec.optional:
+                raise
+            self._give_up(role, str(error))
 
     def _reconcile(self) -> None:
-        roles = list(self._roles.values())
-        # Actors with no room wait for any, so they must not be asked for before the learner is.
-        central = [role.address for role in roles if self._kinds[role.kind].needs.central]
+        """Starts and ends roles until they are what the pool's nodes have room for."""
+        roles = self._all()
+        # Roles with no room wait for any, so they must not be asked for before the central ones.
+        central = [role.address for role in roles if role.spec.central]
         surplus = self._launching and bool(central) and all(central)
-        needs = [kind.needs for kind in self._kinds.values()]
-        plan = self.pool.plan(needs, {role.id: role.node for role in roles}, surplus)
+        specs = [spec for spec, _ in self._specs.values()]
+        plan = self.pool.plan(specs, {role.id: role.node for role in roles}, surplus)
         for role in roles:
-            # One that still waits has found room, or an actor must make way.
-            movable = not (role.address and self._kinds[role.kind].needs.central)
+            # One that still waits has found room, or must make way for a central role.
+            movable = not (role.address and role.spec.central)
             if role.id not in plan or (movable and plan[role.id] not in (None, role.node)):
                 self._remove(role)
         if not self._launching:
             self._report_changes("leaves", self._planned - plan.keys())
             self._report_changes("joins", plan.keys() - self._planned)
         self._planned = set(plan)
-        for (kind, index), node in plan.items():
-            if (kind, index) not in self._roles:
-                handle = self.pool.spawn(self._kinds[kind].needs, node)
-                role = self._roles[kind, index] = Role(kind, index, handle, node, time.monotonic())
-                self._advance(role, self._setup(role))
-        self._launching &= not surplus or self.waits_for_resources
+        for (name, index), node in plan.items():
+            if index not in self._roles[name]:
+                spec, serve = self._specs[name]
+                role = Role(spec, index, node, self.pool, self.conditions, self._lose)
+                self._roles[name][index] = role
+                self._serving[role] = self.spawn(self._serve(role, serve))
+        self._note_placements()
+        if surplus and not self.waits_for_resources:
+            self._launching = False
         self._plan_at = time.monotonic() + _PLAN_SECONDS
 
     def _report_changes(self, event: str, ids: set[RoleId]) -> None:
-        for kind, index in sorted(ids):
-            self._report(event, f"The cluster's nodes changed: {kind} {index} {event}.")
+        for name, index in sorted(ids):
+            self._report(event, f"The cluster's nodes changed: {name} {index} {event}.")
 
-    def _setup(self, role: Role) -> Setup:
-        role.node, role.address = yield ("locate",)
-        if self._launching:
-            self._plan_at = 0
-        yield from self._kinds[role.kind].setup(role)
-        role.ready = True
+    def _note_placements(self) -> None:
+        self.waits_for_resources = any(not r.address and self._is_needed(r) for r in self._all())
 
-    def _advance(self, role: Role, setup: Setup, result: Any = None) -> None:
-        role.paused = None
-        try:
-            call = setup.send(result)
-        except StopIteration:
-            return
-        if call is None:
-            role.paused = setup
-        else:
-            self.call(role, *call, then=lambda value: self._advance(role, setup, value))
+    def _is_needed(self, role: Role[Any]) -> bool:
+        """Whether the run must wait for this role to be placed."""
+        if role.spec.optional:
+            return False
+        if role.node and not self._launching:  # Ray takes a minute to give up on a silent node
+            return False
+        was_asked_for = self._launching and role.spec.count is not None
+        return role.spec.central or was_asked_for or not self.placed(role.spec.name)
 
-    def _check_deadlines(self) -> None:
-        for role in list(self._roles.values()):
-            if not role.calls:
+    def _check_deadlines(self, seconds: float) -> None:
+        for role in self._all():
+            if role.current_method is None:
                 continue
-            waited, method = time.monotonic() - role.since, role.calls[0].method
+            role.waited += seconds
             if not role.address:
-                if waited > self._config.placement_seconds and self._is_needed(role):
-                    raise RunError(self._unplaced(role))
-            elif waited > self._patience(role.seconds.get(method)):
-                self._lose(role, f"hung in {method}() for {waited:.0f} s")
+                if role.waited > self._timeouts.placement and self._is_needed(role):
+                    self._failure = self._failure or RunError(self._unplaced(role))
+            elif role.waited > self._patience(role.seconds.get(role.current_method)):
+                heartbeat = self.pool.last_heartbeat(role.handle)
+                if heartbeat == role.heartbeat:
+                    self._lose(role, f"hung in {role.current_method}() for {role.waited:.0f} s")
+                role.heartbeat, role.waited = heartbeat, 0
 
     def _patience(self, last_seconds: float | None) -> float:
         if last_seconds is None:
-            return self._config.hang_seconds * _FIRST_CALL_PATIENCE
-        return self._config.hang_seconds + 3 * last_seconds
+            return self._timeouts.hang * _FIRST_CALL_PATIENCE
+        return self._timeouts.hang + 3 * last_seconds
 
-    def _is_needed(self, role: Role) -> bool:
-        if role.node and not self._launching:  # Ray takes a minute to give up on a silent node
-            return False
-        needs = self._kinds[role.kind].needs
-        alone = not self.placed(role.kind)
-        counted = self._launching and needs.count is not None
-        return (needs.central or alone or counted) and not needs.optional
-
-    def _unplaced(self, role: Role) -> str:
-        all_needs = [kind.needs for kind in self._kinds.values()]
+    def _unplaced(self, role: Role[Any]) -> str:
+        specs = [spec for spec, _ in self._specs.values()]
         cpus, gpus, memory = (
-            sum((needs.count or 1) * getattr(needs, name) for needs in all_needs)
+            sum((spec.count or 1) * getattr(spec.resources, name) for spec in specs)
             for name in ("cpus", "gpus", "memory")
         )
         return (
-            f"{role} could not be placed in {self._config.placement_seconds:g} s. The run needs "
-            f"{cpus:g} CPUs, {gpus:g} GPUs and {memory / 1e9:.1f} GB; {self.pool.resources()}. "
+            f"{role} could not be placed in {self._timeouts.placement:g} s. The run needs "
+            f"{cpus:g} CPUs, {gpus:g} GPUs and {memory / 1e9:.1f} GB; "
+            f"{self.pool.describe_resources()}. "
             "Ask for less, or raise run.placement_seconds if the cluster autoscales."
         )
 
-    def _lose(self, role: Role, how: str) -> None:
+    def _lose(self, role: Role[Any], how: str) -> None:
+        if role.is_gone:
+            return
         self._remove(role)
-        self._plan_at = 0
+        if not self.has(role.spec.name):
+            return
         losses = self._losses[role.id]
         losses.append(time.monotonic())
-        self._fruitless[role.id] += 1
-        if self._fruitless[role.id] > _FRUITLESS_STARTS or (
-            len(losses) == _RESTARTS and losses[-1] - losses[0] < _RESTARTS_SECONDS
-        ):
-            cause = f"keeps crashing; the last time, it {how}"
-            if self._kinds[role.kind].needs.optional:
-                return self._give_up(role, cause)
-            raise RunError(f"{role} {cause}")
-        return self._report("restarts", f"{str(role).capitalize()} {how}; restarting it.")
+        self._fruitless[role.id] = 1 if role.has_worked else self._fruitless[role.id] + 1
+        too_often = len(losses) == _RESTARTS and losses[-1] - losses[0] < _RESTARTS_SECONDS
+        if self._fruitless[role.id] > _FRUITLESS_STARTS or too_often:
+            cause = f"{role} keeps crashing; the last time, it {how}"
+            if role.spec.optional:
+                self._give_up(role, cause)
+            else:
+                self._failure = self._failure or RunError(cause)
+        else:
+            self._report("restarts", f"{str(role).capitalize()} {how}; restarting it.")
+        self._plan_at = 0
+        self.conditions.check()
 
-    def _give_up(self, role: Role, cause: str) -> None:
-        if not role.gone:
-            self._remove(role)
-        del self._kinds[role.kind]
-        self._planned.remove(role.id)
-        self._report("leaves", f"{str(role).capitalize()} {cause}; the run goes on without it.")
+    def _give_up(self, role: Role[Any], cause: str) -> None:
+        self._remove(role)
+        del self._specs[role.spec.name]
+        self._planned.discard(role.id)
+        self._report("leaves", f"{cause[:1].upper()}{cause[1:]}; the run goes on without it.")
 
-    def _remove(self, role: Role) -> None:
-        together = self._kinds[role.kind].together
-        gone = [r for r in self._roles.values() if r is role or (together and r.kind == role.kind)]
-        for each in gone:
-            del self._roles[each.id]
-            self.pool.kill(each.handle)
-            each.gone, each.paused = True, None
-        for each in gone:
-            while each.calls:
-                each.calls.popleft().lost()
+    def _remove(self, role: Role[Any]) -> None:
+        if role.is_gone:
+            return
+        roles = self._roles[role.spec.name]
+        for each in list(roles.values()) if role.spec.together else [role]:
+            del roles[each.index]
+            self._earlier_busy[each.spec.name] += each.busy_seconds
+            self._serving.pop(each).cancel()
+            each.end()

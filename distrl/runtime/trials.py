@@ -28,9 +28,13 @@ def run_trials(
     patience: float,
     say: Callable[[str], object],
 ) -> dict[str, str]:
-    """Returns each unfinished job's cause. One must start within `patience` seconds."""
+    """Runs the jobs as they fit, and returns the cause for each that did not finish. The first must
+    start within `patience` seconds.
+    """
     # A trial's own process holds the first bundle, and its roles share the second's GPUs.
-    bundles = [{"CPU": float(cpus)}, *[{"GPU": float(gpus)}] * bool(gpus)]
+    bundles = [{"CPU": float(cpus)}]
+    if gpus:
+        bundles.append({"GPU": float(gpus)})
     trainable = tune.with_resources(
         tune.with_parameters(_trial, jobs=dict(jobs)),
         tune.PlacementGroupFactory(bundles, "STRICT_PACK"),
@@ -54,11 +58,11 @@ class _Allotted(RayPool):
 
     def machine(self) -> Machine:
         share = tune.get_context().get_trial_resources().required_resources
-        return Machine(int(share["CPU"]), this_machine(False).memory, int(share.get("GPU", 0)))
+        return this_machine(find_gpus=False).part(int(share["CPU"]), int(share.get("GPU", 0)))
 
 
 def allotted() -> RayPool:
-    """Within a trial."""
+    """The pool of the trial that this is called in."""
     return _Allotted(private=True)
 
 

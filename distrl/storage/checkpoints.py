@@ -11,31 +11,36 @@ from pydantic import TypeAdapter, ValidationError
 
 from distrl.config.schema import Config
 from distrl.errors import InputError
-from distrl.experience import Arrays, TaskSpec
-from distrl.storage.migrations import from_format_1
+from distrl.experience import Arrays
+from distrl.storage import migrations
 from distrl.storage.sealed import sealed, unsealed
 from distrl.storage.stores import Store, open_store, reading
 from distrl.storage.tensors import DamagedError, read_arrays, write_arrays
+from distrl.tasks.spec import TaskSpec
 
 T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3
 LATEST, BEST = "checkpoints", "best"
 _MANIFEST_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A run at one moment: its state as JSON, and named parts of arrays."""
+
     number: int
     state: dict[str, Any]
     parts: dict[str, Arrays]
 
     @cached_property
     def config(self) -> Config:
+        """The settings that it was trained with."""
         return self._validated(Config, "config")
 
     @cached_property
-    def tasks(self) -> TaskSpec:
+    def spec(self) -> TaskSpec:
+        """Its games, actions and observations."""
         return self._validated(TaskSpec, "tasks")
 
     def _validated(self, kind: type[T], key: str) -> T:
@@ -47,16 +52,19 @@ class Checkpoint:
 
 
 def folder(number: int, root: str = LATEST) -> str:
+    """A checkpoint's folder within the run directory."""
     return f"{root}/{number:06d}"
 
 
 class Checkpoints:
+    """The numbered checkpoints under one folder of a run directory."""
+
     def __init__(self, store: Store, root: str = LATEST) -> None:
         self._store, self._root = store, root
         self._damaged: set[int] = set()
 
     def numbers(self) -> list[int]:
-        """Of every folder, complete or not, oldest first."""
+        """The numbers of all folders, complete or not, oldest first."""
         found = (re.match(r"\w+/(\d+)/", name) for name in self._store.names(self._root))
         return sorted({int(match[1]) for match in found if match})
 
@@ -77,18 +85,22 @@ class Checkpoints:
         return self.latest(lambda _: None, parts=())
 
     def read(self, number: int, parts: Collection[str] | None = None) -> Checkpoint:
+        """Reads the given parts, or all. Raises `DamagedError` if any fails its checksum."""
         manifest = self._manifest(number)
         loaded = {
             part: read_arrays(self._store, f"{self._folder(number)}/{part}.safetensors", expected)
             for part, expected in manifest["parts"].items()
             if parts is None or part in parts
         }
-        return Checkpoint(number, manifest["state"], loaded)
+        upgraded = migrations.upgraded_parts(loaded, manifest["state"], manifest["format"])
+        return Checkpoint(number, manifest["state"], upgraded)
 
     def is_complete(self, number: int) -> bool:
+        """Whether the checkpoint has a manifest, which is written last."""
         return f"{self._folder(number)}/manifest.json" in self._store.names(self._folder(number))
 
     def write(self, checkpoint: Checkpoint) -> None:
+        """Writes the parts, and then the manifest."""
         where = self._folder(checkpoint.number)
         try:
             parts = {
@@ -128,9 +140,9 @@ class Checkpoints:
                 f"{self._store.location} has a checkpoint of format {manifest['format']}, "
                 f"and this distrl reads up to {FORMAT}; upgrade distrl"
             )
-        if manifest["format"] == 1:
-            manifest["state"] = from_format_1(manifest["state"])
-        return manifest
+        return manifest | {
+            "state": migrations.upgraded_state(manifest["state"], manifest["format"])
+        }
 
     def _remove(self, number: int) -> None:
         # The manifest goes first, so that a half-removed checkpoint never claims to be complete.

@@ -9,16 +9,15 @@ from typing import Any
 
 from distrl.config.loading import to_yaml
 from distrl.config.schema import Config
-from distrl.config.traits import FIXED, NOT_RECIPE, RECIPE, among
+from distrl.config.traits import FIXED, KEPT, NOT_KEPT, among
 from distrl.errors import InputError
 from distrl.experience import Arrays
 from distrl.plugins import is_path
 from distrl.storage.checkpoints import BEST, Checkpoint, Checkpoints, folder
-from distrl.storage.migrations import RECIPES
 from distrl.storage.stores import LOCK, Store, reading
 from distrl.storage.writer import Writer
 
-FORMAT = 2
+FORMAT = 3
 CONFIG, SUMMARY, LOG = "config.yaml", "summary.json", "train.log"
 
 _LITTER = {LOCK, ".partial", ".DS_Store"}
@@ -28,7 +27,7 @@ _LITTER = {LOCK, ".partial", ".DS_Store"}
 def open_directory(
     store: Store, config: Config, say: Callable[[str], object]
 ) -> Iterator["RunDirectory"]:
-    """Locks the directory. Check it first, or the lock may litter someone's folder."""
+    """Locks and opens a run directory. Check it first, or the lock may litter someone's folder."""
     with ExitStack() as stack:
         with reading(store):
             stack.enter_context(store.locked())
@@ -54,28 +53,28 @@ def _check(store: Store, config: Config) -> None:
         check_same_run(store.location, checkpoint.config, config)
 
 
-def earlier_recipe(store: Store) -> dict[str, Any]:
-    """The settings of a run that began before the presets last changed; else nothing."""
+def saved_settings(store: Store) -> dict[str, Any]:
+    """The settings that a run which resumes takes from its checkpoint. A new run has none."""
     with reading(store):
         checkpoint = Checkpoints(store).peek()
-    if checkpoint is None or checkpoint.state["recipes"] == RECIPES:
+    if checkpoint is None:
         return {}
     # An import path is never taken from a file that the user did not give.
     settings = [item for item in checkpoint.config.flat().items() if not is_path(str(item[1]))]
-    return {k: v for k, v in settings if among(k, RECIPE) and not among(k, NOT_RECIPE)}
+    return {k: v for k, v in settings if among(k, KEPT) and not among(k, NOT_KEPT)}
 
 
 def check_same_run(location: str, saved: Config, config: Config) -> None:
+    """Refuses settings that the saved weights or replay would not fit."""
     before = saved.flat()
     if saved.offline != config.offline:
         kind = "an offline" if saved.offline else "an online"
         raise InputError(f"{location} holds {kind} run, so data.paths cannot change like this")
     for key, value in config.flat().items():
         if among(key, FIXED) and value != before[key]:
-            hint = "The automatic range follows replay.gamma. " * key.startswith("head.v_")
             raise InputError(
                 f"{location} holds a run with {key}={before[key]}, which cannot change to {value}. "
-                f"{hint}Pick another --run-dir; run.init_from can start it from this run's weights."
+                "Pick another --run-dir; run.init_from can start it from this run's weights."
             )
 
 
@@ -90,6 +89,8 @@ def _read_summary(store: Store) -> dict[str, Any]:
 
 
 class RunDirectory:
+    """A run's files. `resumed` is the checkpoint that this launch goes on from, if any."""
+
     def __init__(self, store: Store, config: Config, say: Callable[[str], object]) -> None:
         self.store = store
         self.writer = Writer(store.location)
@@ -99,9 +100,9 @@ class RunDirectory:
         self._checkpoints, self._best = Checkpoints(store), Checkpoints(store, BEST)
         numbers = self._checkpoints.numbers()
         self._number = max(numbers, default=0)
+        self._saving: Future[None] | None = None
         self.notes: list[str] = []
         self.resumed = self._checkpoints.latest(self.notes.append)
-        self._recipes = self.resumed.state["recipes"] if self.resumed else RECIPES
         if self.resumed:
             check_same_run(store.location, self.resumed.config, config)
         elif self.summary.get("checkpoint") or any(map(self._checkpoints.is_complete, numbers)):
@@ -110,36 +111,45 @@ class RunDirectory:
                 + " ".join(self.notes).replace("; falling back", "")
             )
 
+    def write_first_summary(self) -> None:
+        """Marks a new directory as a run's, before any other file could make it look foreign."""
+        if not self.summary:
+            self.write_summary({"status": "running"})
+
     def begin(self, summary: dict[str, Any]) -> None:
+        """Writes a launch's first summary, its config and its notes."""
         self.write_summary(summary | {"checkpoint": self.resumed and folder(self.resumed.number)})
         self.writer.submit(self.store.write, CONFIG, to_yaml(self._config).encode())
         for note in self.notes:
             self.log(note)
 
     def log(self, text: str) -> None:
+        """Tells the user, and writes to the log file."""
         self.record(text)
         self._say(text)
 
     def record(self, text: str) -> None:
-        """To the log file alone."""
+        """Writes to the log file alone."""
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {text}\n"
         self.writer.submit(self.store.append, LOG, line.encode(errors="replace"))
 
     def write_summary(self, summary: dict[str, Any]) -> None:
+        """Replaces summary.json."""
         self.summary = {"format": FORMAT, "checkpoint": self.summary.get("checkpoint")} | summary
         self.writer.submit(self.store.write, SUMMARY, _json(self.summary))
 
     def write_failure(self, summary: dict[str, Any]) -> None:
-        """Past the writer, which skips everything after an error of its own."""
+        """Writes the summary without the writer, which skips everything after an error."""
         self.writer.close()
         self.summary = {"format": FORMAT, "checkpoint": _read_summary(self.store).get("checkpoint")}
         self.summary |= summary
         self.store.write(SUMMARY, _json(self.summary))
 
-    def latest(self, *parts: str) -> dict[str, Arrays]:
-        """Those of the given parts that the newest sound checkpoint has."""
-        self.writer.drain()
-        checkpoint = self._checkpoints.latest(self.log, parts)
+    def latest_parts(self, say: Callable[[str], object]) -> dict[str, Arrays]:
+        """The parts of the newest sound checkpoint, if any. Any thread may call this."""
+        if self._saving is not None:
+            self._saving.result()
+        checkpoint = self._checkpoints.latest(say)
         return checkpoint.parts if checkpoint else {}
 
     def save(
@@ -153,16 +163,16 @@ class RunDirectory:
         number = self._number
 
         def write() -> None:
-            whole = state | {"recipes": self._recipes} | cuts()
+            whole = state | cuts()
             self._checkpoints.write(Checkpoint(number, whole, parts))
             kept = self._checkpoints.prune(self._config.run.keep_checkpoints)
             needed = {f["name"] for saved in kept for log in saved["replay"] for f in log["files"]}
             for name in set(self.store.names("replay")) - needed:
                 self.store.remove(name)
 
-        done = self.writer.submit(write)
+        self._saving = self.writer.submit(write)
         self.write_summary(state["summary"] | {"checkpoint": folder(number)})
-        return done
+        return self._saving
 
     def best(self) -> dict[str, Any] | None:
         """The evaluation of the weights that are kept as the best."""
@@ -172,6 +182,8 @@ class RunDirectory:
         return checkpoint.state["evaluation"] if checkpoint else None
 
     def save_best(self, state: dict[str, Any], weights: Arrays) -> None:
+        """Replaces the best weights."""
+
         def write() -> None:
             number = max(self._best.numbers(), default=0) + 1
             self._best.write(Checkpoint(number, state, {"weights": weights}))

@@ -1,12 +1,13 @@
 """TensorBoard's event files, which a resume cuts back to its checkpoint so that steps only rise."""
 
 import io
+import re
 import struct
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -19,41 +20,49 @@ _FILE_BYTES = 4_000_000  # a bucket uploads the whole of the newest file each ti
 
 
 class Events:
+    """Appends to a run's event files, on the writer's thread."""
+
     def __init__(self, store: Store, writer: Writer, saved: dict[str, Any] | None) -> None:
         self._store, self._writer = store, writer
         self._sizes: dict[str, int] = dict(saved["sizes"]) if saved else {}
         self._steps: dict[str, int] = dict(saved["steps"]) if saved else {}
         self._name = ""
-        writer.submit(self._cut_back, dict(self._sizes))
+        names = [name for name in store.names() if re.match(rf"{PREFIX}\d{{6}}\.", name)]
+        # A TensorBoard that is open only moves on to names above those that it has read.
+        self._number = int(max(names).split(".")[3]) if names else -1
+        # Later files are emptied and not removed, since it would wait for ever on a missing one.
+        newest_saved = max(self._sizes, default="")
+        for name in names:
+            if name >= newest_saved or name not in self._sizes:
+                writer.submit(self._cut_back, name, self._sizes.setdefault(name, 0))
 
-    def is_free(self, tag: str, step: int) -> bool:
-        return step > self._steps.get(tag, -1)
+    def begin(self, step: int) -> None:
+        """Tells a TensorBoard that is open to forget the points that it has read past this step."""
+        self._append(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def write(self, step: int, values: Mapping[str, Point]) -> None:
-        """Skips tags that already have this step."""
-        fresh = {tag: value for tag, value in values.items() if self.is_free(tag, step)}
+        """Writes points, but for tags that already have this step or a later one."""
+        fresh = {tag: value for tag, value in values.items() if step > self._steps.get(tag, -1)}
         self._steps |= dict.fromkeys(fresh, step)
         summary = Summary(value=[to_value(tag, value) for tag, value in fresh.items()])
-        if not self._name or self._sizes[self._name] > _FILE_BYTES:
-            self._name = f"{PREFIX}{len(self._sizes):06d}.{int(time.time())}"
-            self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
-        self._append(Event(wall_time=time.time(), step=step, summary=summary))
+        self._append(Event(step=step, summary=summary))
 
     def state(self) -> dict[str, Any]:
+        """The files' lengths and each tag's last step, for a checkpoint."""
         return {"sizes": dict(self._sizes), "steps": dict(self._steps)}
 
     def _append(self, event: Event) -> None:
-        record = io.BytesIO()
+        if not self._name or self._sizes.get(self._name, 0) > _FILE_BYTES:
+            self._number += 1
+            self._name = f"{PREFIX}{self._number:06d}.{int(time.time())}"
+            self._append(Event(file_version="brain.Event:2"))
+        event.wall_time, record = time.time(), io.BytesIO()
         RecordWriter(record).write(event.SerializeToString())
         self._sizes[self._name] = self._sizes.get(self._name, 0) + record.tell()
         self._writer.submit(self._store.append, self._name, record.getvalue())
 
-    def _cut_back(self, sizes: dict[str, int]) -> None:
-        for name in self._store.names():
-            if name.startswith(PREFIX) and name not in sizes:
-                self._store.remove(name)
-            elif name == max(sizes, default=None):
-                self._store.write(name, self._store.read(name)[: sizes[name]])
+    def _cut_back(self, name: str, size: int) -> None:
+        self._store.write(name, self._store.read(name)[:size] if size else b"")
 
 
 def read_scalars(store: Store) -> dict[str, list[tuple[int, float]]]:

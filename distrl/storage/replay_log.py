@@ -1,7 +1,9 @@
 """The replay on disk: each segment is written once, in the background, as it arrives."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from distrl.experience import Numbered, Segments
 from distrl.replay import files
 from distrl.replay.segments import numbered
 from distrl.storage.stores import Store
-from distrl.storage.tensors import DamagedError, read_arrays, write_arrays
+from distrl.storage.tensors import read_arrays, write_arrays
 from distrl.storage.writer import Writer
 
 
@@ -22,7 +24,7 @@ class _File:
 
 
 class ReplayLog:
-    """One shard's. It numbers the segments, and forgets files that the ring has overwritten."""
+    """One shard's files. It numbers segments, and forgets files that the ring overwrote."""
 
     def __init__(
         self,
@@ -41,34 +43,34 @@ class ReplayLog:
         self._counts = np.array(saved["counts"] if saved else [0] * games)
         self._fresh: list[Numbered] = []
         self._fresh_bytes = 0
+        self._writing: Future[None] | None = None
 
     def append(self, segments: Segments) -> np.ndarray:
-        """Returns each segment's number within its game."""
-        numbers = numbered(segments, self._counts)
-        # A copy, since what comes from Ray would pin its object store.
-        self._fresh.append((numbers, Segments.concatenate([segments])))
+        """Returns each segment's number within its game. Only the writer reads their frames."""
+        numbers = numbered(segments.game, self._counts)
+        self._fresh.append((numbers, segments))
         self._fresh_bytes += segments.frames.joined.nbytes + 2 * segments.rewards.nbytes
         if self._fresh_bytes >= self._file_bytes:
             self._flush()
         return numbers
 
-    def replay(self, say: Callable[[str], object], after: int = 0) -> Iterator[Numbered]:
-        """All but the first `after` files, including what is appended while this is read."""
-        done = self._name(after)
+    def readers(self) -> Iterator[Callable[[], Numbered]]:
+        """A function for each file that reads it, on any thread, or raises `DamagedError`.
+
+        What is appended meanwhile is included, so at the end everything has been read.
+        """
+        done = ""
         while True:
             self._flush()
             if (file := next((f for f in self._files if f.name > done), None)) is None:
                 return
             done = file.name
-            if not file.sha256:
-                self._writer.drain()
-            try:
-                yield files.unpack(read_arrays(self._store, file.name, file.sha256))
-            except DamagedError as error:
-                say(f"{error}; the replay goes on without its transitions.")
+            yield partial(self._read, file, self._writing)
 
     def cut(self) -> Callable[[], dict[str, Any]]:
-        """Marks the present. Call the result on the writer's thread, where checksums are known."""
+        """Marks the present. Call the result on the writer's thread, where checksums are known, for
+        the state that a checkpoint keeps.
+        """
         self._flush()
         held, written, counts = list(self._files), self.files_written, self._counts.tolist()
         return lambda: {
@@ -85,10 +87,15 @@ class ReplayLog:
             return
         self.files_written += 1
         file = _File(self._name(self.files_written), self._counts.tolist())
-        self._writer.submit(self._write, file, self._fresh)
+        self._writing = self._writer.submit(self._write, file, self._fresh)
         self._fresh, self._fresh_bytes = [], 0
         overwritten = np.maximum(self._counts - self._ring, 0)
         self._files = [f for f in (*self._files, file) if (f.last > overwritten).any()]
+
+    def _read(self, file: _File, writing: Future[None] | None) -> Numbered:
+        if writing is not None and not file.sha256:
+            writing.result()
+        return files.unpack(read_arrays(self._store, file.name, file.sha256))
 
     def _write(self, file: _File, fresh: list[Numbered]) -> None:
         numbers, segments = zip(*fresh, strict=True)

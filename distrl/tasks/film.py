@@ -11,6 +11,7 @@ STEPS_PER_SECOND = 15  # 60 frames, 4 to a step
 
 
 def to_gif(pictures: Iterable[np.ndarray]) -> bytes:
+    """Encodes RGB pictures as a looping GIF."""
     frames = (Image.fromarray(p).quantize(method=Image.Quantize.FASTOCTREE) for p in pictures)
     file = io.BytesIO()
     # GIF counts in hundredths of a second.
@@ -22,7 +23,7 @@ def to_gif(pictures: Iterable[np.ndarray]) -> bytes:
 
 
 def to_mp4(pictures: Iterable[np.ndarray]) -> bytes:
-    """Their sides must be even."""
+    """Encodes RGB pictures, whose sides must be even, as an MP4."""
     import av  # large, and the evaluator has no use for it
 
     first = next(rest := iter(pictures))

@@ -1,4 +1,4 @@
-"""From the names in `env.games` to the run's `TaskSpec`, refusing what cannot be played."""
+"""From the names in `env.games` to the run's task, refusing what cannot be played."""
 
 import re
 from dataclasses import replace
@@ -11,14 +11,24 @@ from gymnasium import spaces
 from distrl import plugins
 from distrl.config.schema import Env
 from distrl.errors import InputError, nearest
-from distrl.experience import MAX_ACTIONS, MAX_GAMES, MAX_INPUTS, TaskSpec
 from distrl.tasks.atari import catalog, emulator
+from distrl.tasks.atari.task import AtariTask
 from distrl.tasks.gym import envs as gym
+from distrl.tasks.gym.task import GymTask
+from distrl.tasks.spec import MAX_ACTIONS, MAX_GAMES, MAX_INPUTS, SCREEN_SIDE, TaskSpec
+from distrl.tasks.task import Task
 
 _PLAYABLE = [game for game, actions in catalog.ACTIONS.items() if actions]
 
 
+def make_task(config: Env, spec: TaskSpec | None = None) -> Task:
+    """The task that the `env` settings name. Given its stored `spec`, no env is made."""
+    spec = spec or describe(config)
+    return AtariTask(spec, config) if spec.kind == "atari" else GymTask(spec, config)
+
+
 def describe(config: Env) -> TaskSpec:
+    """Finds out the games' actions and observations. A Gymnasium env is made for that."""
     games = dict.fromkeys(game for name in config.games for game in expanded(name))
     if len(games) > MAX_GAMES:
         raise InputError(f"env.games comes to {len(games):,} games; the limit is {MAX_GAMES:,}")
@@ -33,7 +43,7 @@ def describe(config: Env) -> TaskSpec:
                 f"{first.games[0]} and {other.games[0]} have different observations, "
                 "so one network cannot play both"
             )
-    actions = {tasks.games[0]: tasks.actions[0] for tasks in each}
+    actions = {spec.games[0]: spec.actions[0] for spec in each}
     return replace(first, games=tuple(actions), actions=tuple(actions.values()))
 
 
@@ -63,7 +73,7 @@ def _atari(game: str, config: Env) -> TaskSpec:
     if game != rom and game not in expanded(f"{rom}_variants"):
         modes, difficulties = _switches(rom)
         raise InputError(f"no {game}: {rom} has modes {modes} and difficulties {difficulties}")
-    return TaskSpec((game,), (catalog.ACTIONS[rom],), "atari", 84)
+    return TaskSpec((game,), (catalog.ACTIONS[rom],), "atari", SCREEN_SIDE)
 
 
 def _gymnasium(name: str, config: Env) -> TaskSpec:
@@ -74,7 +84,7 @@ def _gymnasium(name: str, config: Env) -> TaskSpec:
         raise
     except Exception as error:  # an env's constructor may raise anything
         cause = f"{type(error).__name__}: {error}"
-        hint = "; env.kwargs=null drops a preset's arguments" * bool(config.kwargs)
+        hint = "; env.kwargs=null drops a preset's arguments" if config.kwargs else ""
         raise InputError(f"Gymnasium cannot make {game}: {cause}{hint}") from None
     actions, observations = env.action_space, env.observation_space
     env.close()

@@ -4,107 +4,104 @@ Imports are local, so that only the processes that run a network load torch.
 """
 
 import os
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from types import ModuleType
 from typing import TYPE_CHECKING
-from uuid import UUID, uuid4
-
-import gymnasium
-from gymnasium.envs.registration import EnvSpec
 
 from distrl import plugins
 from distrl.config.schema import Config, settled
-from distrl.experience import TaskSpec
-from distrl.tasks.gym.envs import spec_of
-from distrl.training.resolving import teams
+from distrl.replay.shard import ring_segments
+from distrl.tasks.task import Task
+from distrl.training import resources
 
 if TYPE_CHECKING:
     from distrl.agent.greedy import Greedy
+    from distrl.agent.optimisation import Optimisation
+    from distrl.roles.actor import Actor
+    from distrl.roles.evaluator import Evaluator
+    from distrl.roles.inference import InferenceService
+    from distrl.roles.learner import Learner
 
-_PROCESS = uuid4()
-
-
-def with_users_code(config: Config, factory: Callable[[], object]) -> Callable[[], object]:
-    """Takes along the user's torso, head and envs, which another process might not find."""
-    return partial(_carrying, _users_code(config), factory, _PROCESS)
-
-
-def users_modules(config: Config) -> list[ModuleType]:
-    makers = (c.entry_point if isinstance(c, EnvSpec) else c for c in _users_code(config).values())
-    return plugins.modules_beside(getattr(maker, "__module__", "") for maker in makers)
+_LEAST_SPLIT_BATCH = 64  # with fewer rows, reading the weights twice costs more than it gains
 
 
-def _users_code(config: Config) -> dict[str, object]:
-    kinds = config.network.kind or "", config.head.kind
-    found = {kind: plugins.load(kind) for kind in kinds if plugins.is_path(kind)}
-    for game in config.env.games:
-        if plugins.is_path(game) or game in gymnasium.registry:
-            maker = (spec := spec_of(game)).entry_point
-            maker = plugins.load(maker) if isinstance(maker, str) else maker
-            found[game] = replace(spec, entry_point=maker)
-    return found
-
-
-def _carrying(found: dict[str, object], factory: Callable[[], object], origin: UUID) -> object:
-    if origin != _PROCESS:  # there, a later run must see the user's edits
-        plugins.carried.update(found)
-    return factory()
-
-
-def actor(config: Config, tasks: TaskSpec, seed: int) -> object:
+def actor(config: Config, task: Task, seed: int) -> "Actor":
+    """An actor, with its own network unless it uses the inference service."""
     from distrl.roles.actor import Actor
 
     actors, threads = config.actors, settled(config.actors.threads)
     device = {"cpu": "cpu", "gpu": "cuda"}.get(settled(actors.inference))
-    network = _greedy(config, tasks, device, threads) if device else None
-    each = settled(actors.envs) // len(tasks.games)
+    network = _greedy(config, task, device, threads) if device else None
+    envs_per_game = settled(actors.envs_per_game)
     return Actor(
-        tasks,
-        config.env,
-        config.lookahead,
-        config.explore.repeat,
-        each,
-        teams(config),
-        threads,
-        network,
-        seed,
+        task, envs_per_game, config.lookahead, config.explore.repeat, threads, network, seed
     )
 
 
-def inference(config: Config, tasks: TaskSpec) -> object:
+def inference(config: Config, task: Task) -> "InferenceService":
+    """The inference service, on the learner's kind of device."""
     from distrl.roles.inference import InferenceService
 
-    return InferenceService(tasks, _greedy(config, tasks, settled(config.learner.device), 1))
+    network = _greedy(config, task, settled(config.learner.device), 1)
+    return InferenceService(task.spec.observation, network)
 
 
-def evaluator(config: Config, tasks: TaskSpec) -> object:
+def evaluator(config: Config, task: Task) -> "Evaluator":
+    """The evaluator, at a lower priority than the other roles."""
     from distrl.roles.evaluator import Evaluator
 
-    device = "cpu" if config.actors.inference == "cpu" else settled(config.learner.device)
-    network = _greedy(config, tasks, device, 1)
+    network = _greedy(config, task, resources.evaluator_device(config), 1)
     if config.run.driver == "ray":
         os.nice(5)  # on a full machine, training comes first
-    return Evaluator(tasks, config.env, network)
+    return Evaluator(task, network)
 
 
-def learner(config: Config, tasks: TaskSpec) -> object:
-    from distrl.roles.learner import Learner
+def learner(config: Config, task: Task, seed: int) -> "Learner":
+    """A learner. `run.seed` decides its first weights, and `seed` what it samples."""
+    from distrl.roles.learner import BufferPlan, Learner
     from distrl.roles.parallel import ParallelLearner
 
-    _own_threads(config, 1)  # on a CPU, the learner then takes its own
-    kind = Learner if config.learner.count == 1 else ParallelLearner
-    return kind(
-        tasks, config.learner, config.network, config.head, config.replay.n_step, config.run.seed
+    replay, learners = config.replay, config.learner.count
+    if config.offline:  # the stream has clipped its rewards, and then added any noise
+        replay = replay.model_copy(update={"clip_rewards": False})
+    plan = BufferPlan(
+        slots=-(-ring_segments(replay, len(task.spec.games)) * replay.shards // learners),
+        lookahead=config.lookahead,
+        in_order=not config.offline and learners == 1,
+        reserved_bytes=resources.gpu_bytes_of_others(config),
     )
+    kind = Learner if learners == 1 else ParallelLearner
+    return kind(optimisation(config, task), config.learner, replay, plan, seed)
 
 
-def _greedy(config: Config, tasks: TaskSpec, device: str, threads: int) -> "Greedy":
+def optimisation(config: Config, task: Task) -> "Optimisation":
+    """The networks, the loss and the optimiser, on the learner's device."""
+    import torch
+
+    from distrl.agent.hardware import pick_precision
+    from distrl.agent.losses import make_loss
+    from distrl.agent.network import QNetwork
+    from distrl.agent.optimisation import Optimisation
+
+    device, cores = torch.device(settled(config.learner.device)), settled(config.learner.threads)
+    _own_threads(config, cores if device.type == "cpu" else 1)
+    precision = pick_precision(config.learner.precision, task.spec.observation, device)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.run.seed)
+        network = QNetwork(task.spec, config.network, config.head, precision).to(device)
+        loss = make_loss(config.learner, task.default_loss).to(device)
+    made = Optimisation(network, loss, config.learner)
+    # A user's torso or head may mix samples, as BatchNorm does, or draw random numbers.
+    is_ours = not any(map(plugins.is_path, (settled(config.network.kind), config.head.kind)))
+    is_large = config.learner.batch_size // config.learner.count >= _LEAST_SPLIT_BATCH
+    if device.type == "cpu" and cores % 2 == 0 and is_large and is_ours and loss.is_per_sample:
+        made.split_over_threads(cores)
+    return made
+
+
+def _greedy(config: Config, task: Task, device: str, threads: int) -> "Greedy":
     from distrl.agent.greedy import Greedy
 
     _own_threads(config, threads if device == "cpu" else 1)
-    return Greedy(tasks, config.network, config.head, device, config.learner.precision)
+    return Greedy(task.spec, config.network, config.head, device, config.learner.precision)
 
 
 def _own_threads(config: Config, threads: int) -> None:

@@ -1,7 +1,6 @@
 """Has the evaluator play the newest weights now and then, and keeps the best."""
 
-import time
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,11 +8,11 @@ import numpy as np
 
 from distrl.config.schema import settled
 from distrl.experience import Arrays, EvalResult
-from distrl.runtime.pool import Needs
-from distrl.runtime.role import Kind, Role, Setup
-from distrl.tasks.atari.catalog import normalised_iqm
-from distrl.training import build
+from distrl.roles.evaluator import Evaluator
+from distrl.runtime.role import Role
+from distrl.training import build, resources
 from distrl.training.job import Context
+from distrl.training.users_code import with_users_code
 from distrl.training.weight_store import WeightStore
 
 _LEAST_SECONDS = 30  # before the first evaluation, and between two
@@ -21,109 +20,107 @@ _CORE_SHARE = 0.02
 _FILMED_GAMES = 4  # in one evaluation; they take turns
 
 
-@dataclass(frozen=True, eq=False)
-class _Entrant:
-    """The weights that are being played."""
-
-    role: Role
-    steps: int
-    updates: int
-    weights: Arrays
-
-
 class Evaluating:
-    """Nothing waits for it: an evaluation that falls due while one is under way is put off."""
+    """Drives the evaluator. Nothing waits for it: one that falls due during another is put off."""
 
-    def __init__(self, context: Context, published: WeightStore) -> None:
-        self._context, self._supervisor, self._ledger = context, context.supervisor, context.ledger
-        self._config, self._published = context.config.eval, published
+    def __init__(self, context: Context, weights: WeightStore) -> None:
+        self._context, self._supervisor, self._counters = (
+            context,
+            context.supervisor,
+            context.counters,
+        )
+        self._config, self._weights = context.config.eval, weights
         self._best = context.directory.best()
-        self._began, self._rest = time.monotonic(), float(_LEAST_SECONDS)
-        self._entrant: _Entrant | None = None
-        self._started = False
+        self._due_at = self._counters.total.seconds + _LEAST_SECONDS
+        self._has_started = self._is_final = False
         self._filmed = 0
 
-    @property
-    def wants_last(self) -> bool:
-        """Whether the final weights are still to be played. A brief online run spares itself."""
-        evaluation = self._ledger.evaluation
-        wanted = self._started or evaluation or self._config.steps or self._context.config.offline
-        played = evaluation.get("updates", 0) == self._ledger.total.updates
-        return bool(self._is_on and wanted and not played)
+    async def start_when_due(self) -> None:
+        """Adds the evaluator's role only when it is first needed, so that it slows no start."""
+        await self._context.until(self._is_due)
+        self._has_started = True
+        self._supervisor.add(resources.evaluator(self._context.config), self._serve)
 
-    def dispatch(self, last: bool = False) -> None:
-        """The `last` weights do not wait for their turn, or for earlier ones to finish."""
-        entrant, updates = self._entrant, self._ledger.total.updates
-        if entrant and (entrant.role.gone or (last and entrant.updates < updates)):
-            entrant = self._entrant = None
-        if entrant is None:
-            if self._published.version == updates if last else self._is_due():
-                self._begin()
-        elif not entrant.role.calls:
-            self._supervisor.call(entrant.role, "play", then=partial(self._played, entrant))
+    def wants_final(self) -> bool:
+        """Whether the final weights are still to be played. A brief online run spares itself."""
+        evaluation, offline = self._counters.evaluation, self._context.config.offline
+        wanted = self._has_started or evaluation or self._config.steps or offline
+        played = evaluation.get("updates", 0) == self._counters.total.updates
+        given_up = self._has_started and not self._supervisor.has("evaluator")
+        return bool(self._config.episodes and wanted and not played and not given_up)
+
+    async def evaluate_final(self) -> None:
+        """Has the published weights played now, in place of any earlier ones under way."""
+        self._is_final = True
+        await self._context.until(lambda: not self.wants_final())
 
     def summary(self) -> dict[str, Any]:
-        return {"evaluation": self._ledger.evaluation or None, "best": self._best}
-
-    @property
-    def _is_on(self) -> bool:
-        given_up = self._started and not self._supervisor.has("evaluator")
-        return self._config.episodes > 0 and not given_up
+        """The latest and the best evaluation."""
+        return {"evaluation": self._counters.evaluation or None, "best": self._best}
 
     def _is_due(self) -> bool:
-        config, steps = self._config, self._published.steps
-        before = self._ledger.evaluation.get("step", 0)
-        if not (self._is_on and self._published.version and steps > before):
+        config, steps = self._config, self._weights.steps
+        before = self._counters.evaluation.get("step", 0)
+        if self._is_final:
+            return self.wants_final()
+        if not (config.episodes and self._weights.version and steps > before):
             return False
         if config.steps:
             return steps // config.steps > before // config.steps
-        return time.monotonic() >= self._began + self._rest
+        return self._context.may_work and self._counters.total.seconds >= self._due_at
 
-    def _begin(self) -> None:
-        config, tasks, published = self._context.config, self._context.tasks, self._published
-        if not self._started:  # only now, so that it does not slow the run's start
-            self._started = True
-            gpus = 0.01 * (config.actors.inference != "cpu" and config.learner.device == "cuda")
-            needs = Needs("evaluator", 1, gpus=gpus, central=False, optional=True)
-            self._supervisor.add(Kind(needs, self._setup, "play"))
-        for role in self._supervisor.ready("evaluator"):
-            self._began = time.monotonic()
-            self._entrant = _Entrant(role, published.steps, published.version, published.arrays)
-            turns = range(self._filmed, self._filmed + _FILMED_GAMES * (tasks.kind == "atari"))
-            self._filmed, filmed = turns.stop, {turn % len(tasks.games) for turn in turns}
-            # Not from the ledger: evaluations must not change what a seed trains.
-            seed = config.run.seed + published.version
-            self._supervisor.call(
-                role, "begin", published.shared, config.eval.episodes, seed, filmed
-            )
+    async def _serve(self, evaluator: Role[Evaluator]) -> None:
+        context = self._context
+        make: Callable[[], Evaluator] = partial(build.evaluator, context.config, context.task)
+        await evaluator.build(with_users_code(context.config, make))
+        evaluator.is_ready = True
+        while True:
+            await context.until(self._is_due)
+            await self._evaluate(evaluator)
 
-    def _played(self, entrant: _Entrant, trial: EvalResult | None) -> None:
-        if trial is None or entrant is not self._entrant:
-            return
-        context, self._entrant = self._context, None
-        cores = settled(context.config.learner.threads)
-        self._rest = max(_LEAST_SECONDS, trial.cpu_seconds / _CORE_SHARE / cores)
-        scores = {game: float(np.mean(each)) for game, each in trial.scores.items()}
-        self._ledger.evaluation = result = {
-            "step": entrant.steps,
-            "env_steps": 0 if context.config.offline else entrant.steps,
-            "updates": entrant.updates,
+    async def _evaluate(self, evaluator: Role[Evaluator]) -> None:
+        config, weights, steps = self._context.config, self._weights.latest, self._weights.steps
+        assert weights is not None
+        began, version = self._counters.total.seconds, weights.value.version
+        # Not from the counters: evaluations must not change what a seed trains.
+        seed = config.run.seed + version
+        await evaluator.call(
+            Evaluator.begin, weights.reference, config.eval.episodes, seed, self._next_filmed()
+        )
+        result = None
+        while result is None:
+            if self._is_final and version < self._weights.version:
+                return
+            result = await evaluator.call(Evaluator.play)
+            evaluator.has_worked = True
+        rest = result.cpu_seconds / _CORE_SHARE / settled(config.learner.threads)
+        self._due_at = began + max(_LEAST_SECONDS, rest)
+        self._keep(result, steps, version, weights.value.arrays)
+
+    def _next_filmed(self) -> set[int]:
+        task = self._context.task
+        if not task.is_filmed_in_training:
+            return set()
+        turns = range(self._filmed, self._filmed + _FILMED_GAMES)
+        self._filmed = turns.stop
+        return {turn % len(task.spec.games) for turn in turns}
+
+    def _keep(self, result: EvalResult, steps: int, updates: int, weights: Arrays) -> None:
+        context = self._context
+        scores = {game: float(np.mean(each)) for game, each in result.scores.items()}
+        self._counters.evaluation = evaluation = {
+            "step": steps,
+            "env_steps": 0 if context.config.offline else steps,
+            "updates": updates,
             "episodes": self._config.episodes,
             "scores": scores,
         }
-        context.monitor.evaluated(entrant.steps, scores, trial)
-        if self._best is None or _merit(scores) >= _merit(self._best["scores"]):
-            self._best = result
-            context.directory.save_best(
-                context.identity() | {"evaluation": result}, entrant.weights
-            )
+        context.monitor.log_evaluation(steps, scores, result)
+        if self._best is None or self._merit(scores) >= self._merit(self._best["scores"]):
+            self._best = evaluation
+            context.directory.save_best(context.identity() | {"evaluation": evaluation}, weights)
 
-    def _setup(self, role: Role) -> Setup:
-        config, tasks = self._context.config, self._context.tasks
-        yield "build", build.with_users_code(config, partial(build.evaluator, config, tasks))
-
-
-def _merit(scores: dict[str, float]) -> float:
-    """The human-normalised IQM, or where no game has a human score, the mean score."""
-    iqm = normalised_iqm(scores)
-    return float(np.mean([*scores.values()])) if iqm is None else iqm
+    def _merit(self, scores: dict[str, float]) -> float:
+        """The task's first metric, or if it has none, the mean score."""
+        metrics = self._context.task.metrics(scores).values()
+        return next(iter(metrics), float(np.mean([*scores.values()])))

@@ -1,4 +1,4 @@
-"""What the loop runs: the deep pipeline, or the tabular baseline."""
+"""What the loop runs, the deep pipeline or the tabular baseline, and what all their parts share."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -7,62 +7,80 @@ from typing import Any, NamedTuple, Protocol
 from distrl.config.schema import Config
 from distrl.datasets.dataset import Dataset
 from distrl.datasets.recorder import Recorder
-from distrl.experience import Arrays, Episode, Segments, TaskSpec
+from distrl.experience import Arrays, Episode, Segments
 from distrl.metrics.counters import Counters
 from distrl.metrics.monitor import Monitor
-from distrl.runtime.role import Kind
+from distrl.runtime.machine import Machine
 from distrl.runtime.supervisor import Supervisor
 from distrl.storage.directory import RunDirectory
+from distrl.tasks.task import Task
 
 
-@dataclass(frozen=True)
+@dataclass
 class Context:
+    """The run, as the coroutines that drive its roles see it."""
+
     config: Config
-    tasks: TaskSpec
+    task: Task
+    machine: Machine
     directory: RunDirectory
-    ledger: Counters
+    counters: Counters
     monitor: Monitor
     supervisor: Supervisor
     datasets: Sequence[Dataset]  # to learn from
     recorder: Recorder | None
+    is_stopping: bool = False  # once set, no new training work starts
+
+    @property
+    def may_work(self) -> bool:
+        """Whether new training work may start."""
+        return not (self.is_stopping or self.supervisor.waits_for_resources)
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
+        """Waits until the condition holds, or for `timeout` seconds."""
+        await self.supervisor.conditions.until(condition, timeout)
 
     def identity(self) -> dict[str, Any]:
         """What a checkpoint needs for its weights to be used."""
-        return {"config": self.config.model_dump(mode="json"), "tasks": asdict(self.tasks)}
+        return {"config": self.config.model_dump(mode="json"), "tasks": asdict(self.task.spec)}
 
-    def experienced(self, segments: Segments | None, episodes: Iterable[Episode]) -> None:
-        """Takes note of play, and records it if the run is to."""
+    def note_play(self, segments: Segments | None, episodes: Iterable[Episode]) -> None:
+        """Logs the episodes' scores, and records the play if the run is to."""
         if self.recorder and segments:
             self.recorder.add(segments)
         for game, score in episodes:
-            self.monitor.scored(self.tasks.games[game], score)
+            self.monitor.record_score(self.task.spec.games[game], score)
             if self.recorder:
                 self.recorder.tallies[game].add_episode(score)
 
 
 class Snapshot(NamedTuple):
+    """A job's part of a checkpoint."""
+
     parts: dict[str, Arrays]
-    replay: list[Callable[[], dict[str, Any]]]
+    replay: list[Callable[[], dict[str, Any]]]  # each shard's `ReplayLog.cut`
 
 
 class Job(Protocol):
-    def kinds(self) -> list[Kind]: ...
-
-    def dispatch(self) -> None:
-        """Starts whatever calls the budget and the limiter allow."""
+    """A way of training. Making one adds its roles to the supervisor."""
 
     def is_settled(self) -> bool:
-        """No work is under way, and none is owed."""
+        """Whether no work is under way, and none is owed."""
 
-    def wrap_up(self) -> bool:
-        """After training: starts what is left to do, and says whether anything is."""
+    def wants_final_evaluation(self) -> bool:
+        """Whether the final weights are still to be played."""
 
-    def snapshot(self, then: Callable[[Snapshot], None], lost: Callable[[], None]) -> None:
-        """Calls `then` at a moment when the snapshot agrees with the ledger, or else `lost`."""
+    async def evaluate_final_weights(self) -> None:
+        """Returns once they have been played, or the evaluator has been given up."""
+
+    async def snapshot(self) -> Snapshot:
+        """The state that agrees with the counters as they are when this returns."""
 
     def gauges(self) -> dict[str, float]:
-        """Current readings, by TensorBoard tag."""
+        """Current readings, by tag."""
 
-    def summary(self) -> dict[str, Any]: ...
+    def summary(self) -> dict[str, Any]:
+        """The job's part of summary.json."""
 
-    def closing_words(self) -> list[str]: ...
+    def closing_words(self) -> list[str]:
+        """What to tell the user at the end."""

@@ -1,162 +1,229 @@
-"""The pipeline's second half: keeps the learners fed, and returns priorities and weights."""
+"""Keeps the learners training, and publishes their weights."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Sequence
 from functools import partial
-from typing import Protocol
+from typing import Protocol, cast
 
-import numpy as np
-
-from distrl.config.schema import settled
-from distrl.experience import Arrays, LearnerOutput, Samples
-from distrl.replay.sampler import Order, Sampler
-from distrl.runtime.pool import Needs
-from distrl.runtime.role import Kind, Role, Setup
-from distrl.training import build
+from distrl.errors import RoleLostError
+from distrl.experience import Arrays, Delivery
+from distrl.roles.learner import Learner
+from distrl.roles.parallel import Meeting, ParallelLearner
+from distrl.runtime.role import Role, Shared
+from distrl.training import build, resources
+from distrl.training.feeding import Feeding
 from distrl.training.job import Context
-from distrl.training.pacing import Pace
+from distrl.training.pacing import Pacing
 from distrl.training.replay_service import ReplayService
+from distrl.training.users_code import with_users_code
 from distrl.training.weight_store import WeightStore
 
-_FRAMES_PER_MEAN = 256
+_PRIORITIES = "priorities-"
 
 
-class Source(Protocol):
+class ExperienceSource(Protocol):
     """What fills the replay: actors, or datasets."""
 
-    steps_under_way: int
-
     @property
-    def replay(self) -> ReplayService: ...
+    def replay(self) -> ReplayService:
+        """The replay that it fills."""
 
-    def kinds(self) -> list[Kind]: ...
+    def add_roles(self) -> None:
+        """Adds its roles, and the replay's, to the supervisor."""
 
-    def dispatch(self) -> None: ...
+    def is_idle(self) -> bool:
+        """Whether no experience is on its way to the replay."""
 
-    def batches_allowed(self, samples_under_way: int) -> int: ...
+    def updates_allowed(self) -> int:
+        """How many updates the learner may do now."""
 
-    def sampled(self, samples: int) -> None: ...
+    def note_samples(self, samples: int) -> None:
+        """Counts samples that the learner has trained on."""
 
 
 class Learning:
-    def __init__(
-        self, context: Context, source: Source, pace: Pace, published: WeightStore, initial: Arrays
-    ) -> None:
-        self._context, self._supervisor, self._ledger = context, context.supervisor, context.ledger
-        self._source, self._replay = source, source.replay
-        self._pace, self._published = pace, published
-        self._initial = initial
-        self._config = config = context.config.learner
-        self._sampler = Sampler(
-            config.batch_size,
-            settled(config.games_per_batch),
-            context.config.replay.importance_exponent,
-            self._ledger.fresh_seed(),
-        )
-        # One call runs and one waits. A GPU's calls are so large that a third is on its way.
-        self._depth = 3 if config.device == "cuda" else 2
-        self._under_way: list[int] = []  # each open call's samples
-        self._needs_means = self._measuring = self._publishing = False
-        self._meeting: tuple[Role, object] | None = None  # its host, and where
+    """Drives the learners. The first one's coroutine runs the loop for all of them."""
 
-    def kind(self) -> Kind:
-        config, shared = self._config, self._context.config.actors.inference != "cpu"
-        gpus = (config.device == "cuda") * (0.6 if shared else 1)
-        needs = Needs("learner", config.count, settled(config.threads), gpus)
-        return Kind(needs, self._setup, "train", together=config.count > 1)
+    def __init__(
+        self,
+        context: Context,
+        source: ExperienceSource,
+        pacing: Pacing,
+        weights: WeightStore,
+        initial: Arrays,
+    ) -> None:
+        """`initial` are weights to start from; the rest are drawn at random."""
+        self._context, self._supervisor, self._counters = (
+            context,
+            context.supervisor,
+            context.counters,
+        )
+        self._source, self._pacing, self._weights, self._initial = source, pacing, weights, initial
+        self._learners: list[Role[Learner]] = []  # once they are set up and their buffers filled
+        self._feeding: Feeding | None = None
+        self._is_training = False
+        self._meeting: tuple[Role[ParallelLearner], Meeting] | None = None  # its host, and where
+
+    def add_roles(self) -> None:
+        """Adds the learners."""
+        context = self._context
+        self._supervisor.add(resources.learner(context.config, context.machine), self._serve)
+
+    @property
+    def buffer_transitions(self) -> int:
+        """How many transitions the learners' buffers hold."""
+        return sum(buffer.transitions for buffer in self._feeding.buffers) if self._feeding else 0
 
     def is_settled(self) -> bool:
-        return not self._under_way and not self._batches_allowed()
+        """Whether no update is under way, and none is owed."""
+        return not self._is_training and not self._source.updates_allowed()
 
-    def dispatch(self) -> None:
-        if self._published.missing:
-            self.publish()
-        while self._supervisor.all_ready("learner") and self._replay.can_sample():
-            batches = min(self._batches_allowed(), self._pace.batches)
-            if not batches or len(self._under_way) >= self._depth or self._measuring:
-                return
-            if self._needs_means:
-                self._measure_frames()
-                return
-            self._under_way.append(size := batches * self._config.batch_size)
-            self._replay.sample(
-                self._sampler, batches, self._train, partial(self._under_way.remove, size)
-            )
+    async def publish_latest(self) -> None:
+        """Returns once the published weights are those of the last update."""
+        while self._weights.version < self._counters.total.updates:
+            await self._context.until(self._can_answer)
+            try:
+                await self._publish(self._learners[0])
+            except RoleLostError:
+                continue
 
-    def state(self, then: Callable[[dict[str, Arrays]], None], lost: Callable[[], None]) -> None:
-        calls = dict.fromkeys(self._supervisor.all_ready("learner")[:1], ("state",))
-        self._supervisor.gather(calls, lambda got: then(got[0]), lost)
+    async def state(self) -> dict[str, Arrays]:
+        """The learners' parts of a checkpoint. If one is lost meanwhile, its next life is asked."""
+        config = self._context.config.replay
+        while True:
+            await self._context.until(self._can_answer)
+            learners, parts = self._learners, {}
+            try:
+                if config.priority_exponent and self._source.replay.keeps_priorities:
+                    for learner in learners:
+                        name = f"{_PRIORITIES}{learner.index}"
+                        parts[name] = await learner.call(Learner.priorities)
+                # Last, so that the counters have just the updates that these weights have.
+                return parts | await learners[0].call(Learner.state)
+            except RoleLostError:
+                continue
 
-    def _batches_allowed(self) -> int:
-        return self._source.batches_allowed(sum(self._under_way))
+    def _can_answer(self) -> bool:
+        return bool(self._learners) and not self._learners[0].is_gone
 
-    def _train(self, order: Order, samples: Samples) -> None:
-        learners = [] if self._needs_means else self._supervisor.all_ready("learner")
-        calls = {
-            role: ("train", samples[role.index :: len(learners)], self._ledger.progress)
-            for role in learners
-        }
-        then = partial(self._trained, learners, order, samples.key.copy())
-        self._supervisor.gather(calls, then, partial(self._under_way.remove, len(samples)))
-        if calls and self._pace.weights_due:
-            self.publish()
+    async def _serve(self, learner: Role[Learner]) -> None:
+        context, config = self._context, self._context.config
+        make = partial(build.learner, config, context.task, self._counters.fresh_seed())
+        await learner.build(with_users_code(config, make))
+        priorities = await self._restore(learner)
+        if config.learner.count > 1:
+            await self._meet(cast(Role[ParallelLearner], learner))
+        learner.is_ready = True
+        if learner.index == 0:
+            await context.until(lambda: self._supervisor.all_ready("learner"))
+            learners = self._supervisor.all_ready("learner")
+            if self._counters.total.updates:
+                await self._publish(learner)  # actors wait for these
+            feeding = await self._fill_buffers(learners, priorities)
+            del priorities
+            self._learners, self._feeding = learners, feeding
+            while True:
+                await context.until(self._may_train)
+                await self._train(learners, feeding)
 
-    def _trained(
-        self,
-        learners: list[Role],
-        order: Order,
-        keys: np.ndarray,
-        lessons: dict[int, LearnerOutput],
-    ) -> None:
-        self._under_way.remove(len(keys))
-        self._source.sampled(len(keys))
-        self._ledger.add(updates=len(keys) // self._config.batch_size, samples=len(keys))
-        self._ledger.warm = True  # only now, since the first update may compile
-        self._pace.trained(len(keys), learners[0].seconds["train"])
-        errors = np.stack([lesson.errors for lesson in lessons.values()], axis=1).ravel()
-        self._replay.update_priorities(order, keys, errors)
-        for lesson in lessons.values():
-            self._context.monitor.record({f"learner/{k}": v for k, v in lesson.metrics.items()})
-        self._context.monitor.spread("learner/q_values", lessons[0].values)
-        self._context.monitor.spread("learner/td_errors", errors)
-
-    def publish(self) -> None:
-        def close(arrays: Arrays | None = None) -> None:
-            self._publishing = False
-            if arrays is not None:
-                self._published.set(arrays)
-                self._pace.published(sum(array.nbytes for array in arrays.values()))
-
-        if not self._publishing and (learners := self._supervisor.all_ready("learner")):
-            self._publishing = True
-            self._supervisor.call(learners[0], "weights", then=close, lost=close)
-
-    def _measure_frames(self) -> None:
-        def close(_: Order | None = None, samples: Samples | None = None) -> None:
-            self._measuring = False
-            for role in self._supervisor.all_ready("learner") if samples else []:
-                self._supervisor.call(role, "measure_frames", samples)
-                self._needs_means = False
-
-        games, self._measuring = len(self._context.tasks.games), True
-        sampler = Sampler(games * _FRAMES_PER_MEAN, games, 0, self._ledger.fresh_seed())
-        self._replay.sample(sampler, 1, close, close)
-
-    def _setup(self, role: Role) -> Setup:
-        context = self._context
-        self._needs_means = context.config.network.center and context.tasks.kind == "atari"
-        learner = partial(build.learner, context.config, context.tasks)
-        yield "build", build.with_users_code(context.config, learner)
-        if saved := context.directory.latest("weights", "target", "optimiser"):
-            yield "load_state", saved
+    async def _restore(self, learner: Role[Learner]) -> list[Arrays]:
+        """Loads the newest checkpoint, if there is one, and returns its priorities."""
+        directory = self._context.directory
+        notes: list[str] = []
+        read = partial(directory.latest_parts, notes.append)
+        parts = await self._supervisor.pool.in_background(read)
+        for note in notes:
+            directory.log(note)
+        priorities = [parts.pop(name) for name in list(parts) if name.startswith(_PRIORITIES)]
+        if parts:
+            await learner.call(Learner.load_state, parts)
         # What the actors last got is seconds old, where a checkpoint may be minutes.
-        if weights := self._published.arrays or ({} if saved else self._initial):
-            yield "start_from", weights
-        del saved, weights
-        if self._config.count > 1:
-            while len(self._supervisor.placed("learner")) < self._config.count:
-                yield None
-            if role.index == 0:
-                self._meeting = role, (yield "host", role.address)
-            while self._meeting is None or self._meeting[0].gone:
-                yield None
-            yield "join", role.address, self._meeting[1], role.index
+        if self._weights.latest:
+            await learner.call(Learner.start_from, self._weights.latest.value.arrays)
+        elif self._initial and not parts:
+            await learner.call(Learner.start_from, self._initial)
+        return priorities if self._context.config.replay.priority_exponent else []
+
+    async def _meet(self, learner: Role[ParallelLearner]) -> None:
+        until, count = self._context.until, self._context.config.learner.count
+        await until(lambda: len(self._supervisor.placed("learner")) == count)
+        if learner.index == 0:
+            self._meeting = learner, await learner.call(ParallelLearner.host, learner.address)
+        await until(lambda: self._meeting and not self._meeting[0].is_gone)
+        assert self._meeting is not None
+        await learner.call(ParallelLearner.join, learner.address, self._meeting[1], learner.index)
+
+    async def _fill_buffers(
+        self, learners: Sequence[Role[Learner]], priorities: list[Arrays]
+    ) -> Feeding:
+        await self._context.until(lambda: self._supervisor.all_ready("replay"))
+        buffers = [await learner.call(Learner.add) for learner in learners]
+        feeding = Feeding(self._context, self._source.replay, buffers)
+        await self._add(learners, feeding, await self._catch_up(learners, feeding))
+        for saved in priorities:
+            for learner in learners:
+                await learner.call(Learner.load_priorities, saved)
+        return feeding
+
+    def _may_train(self) -> bool:
+        source = self._source
+        return self._context.may_work and source.updates_allowed() > 0 < source.replay.transitions
+
+    async def _train(self, learners: Sequence[Role[Learner]], feeding: Feeding) -> None:
+        """Does one call's worth of updates, on all learners at once."""
+        counters, monitor = self._counters, self._context.monitor
+        updates = min(self._source.updates_allowed(), self._pacing.updates)
+        self._is_training = True
+        try:
+            deliveries = await self._catch_up(learners, feeding)
+            calls = [
+                learner.call(Learner.train, updates, counters.progress, *_references(own))
+                for learner, own in zip(learners, deliveries, strict=True)
+            ]
+            outputs = await asyncio.gather(*calls) if len(calls) > 1 else [await calls[0]]
+        finally:
+            self._is_training = False
+        samples = updates * self._context.config.learner.batch_size
+        counters.add(updates=updates, samples=samples)
+        counters.is_warm = True  # only now, since the first update may compile
+        self._source.note_samples(samples)
+        self._pacing.note_training(samples, learners[0].last_seconds(Learner.train))
+        feeding.buffers = [output.buffer for output in outputs]
+        feeding.note_samples(samples)
+        for learner, output in zip(learners, outputs, strict=True):
+            learner.has_worked = True
+            monitor.record({f"learner/{name}": value for name, value in output.metrics.items()})
+        for tag, values in outputs[0].histograms.items():
+            monitor.record_histogram(f"learner/{tag}", values)
+        if self._pacing.weights_due:
+            await self._publish(learners[0])
+
+    async def _catch_up(
+        self, learners: Sequence[Role[Learner]], feeding: Feeding
+    ) -> list[list[Shared[Delivery]]]:
+        """Adds segments to the buffers until one more delivery holds the rest, and returns that."""
+        while True:
+            deliveries = await feeding.fetch()
+            if not any(delivery.value.has_more for own in deliveries for delivery in own):
+                return deliveries
+            await self._add(learners, feeding, deliveries)
+
+    async def _add(
+        self,
+        learners: Sequence[Role[Learner]],
+        feeding: Feeding,
+        deliveries: list[list[Shared[Delivery]]],
+    ) -> None:
+        pairs = zip(learners, deliveries, strict=True)
+        calls = [learner.call(Learner.add, *_references(own)) for learner, own in pairs]
+        feeding.buffers = await asyncio.gather(*calls)
+
+    async def _publish(self, learner: Role[Learner]) -> None:
+        steps = self._counters.steps
+        weights = await learner.call_shared(Learner.weights, self._counters.total.updates)
+        self._weights.latest, self._weights.steps = weights, steps
+        self._pacing.note_weights(sum(array.nbytes for array in weights.value.arrays.values()))
+
+
+def _references(deliveries: list[Shared[Delivery]]) -> list[Delivery]:
+    return [delivery.reference for delivery in deliveries]

@@ -1,250 +1,234 @@
-"""The one training loop: dispatch, wait, log and checkpoint until the budget is spent."""
+"""The one training loop: logs and checkpoints while the roles work, until the budget is spent."""
 
+import asyncio
 import math
 import time
-from collections.abc import Sequence
-from concurrent.futures import Future
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from distrl.config.loading import to_yaml
-from distrl.config.schema import Config
-from distrl.datasets.dataset import IN_RUN, Dataset
-from distrl.datasets.recorder import Recorder
 from distrl.errors import DivergedError, RunError
-from distrl.experience import Arrays, TaskSpec
-from distrl.metrics.counters import Counters
-from distrl.metrics.dashboard import dashboard
-from distrl.metrics.monitor import Monitor
-from distrl.metrics.progress import Progress, Standing, last_words
-from distrl.runtime.pool import Pool
+from distrl.metrics.progress import Progress, Status, last_words
 from distrl.runtime.signals import StopRequest
-from distrl.runtime.supervisor import Supervisor
-from distrl.storage.directory import RunDirectory
 from distrl.storage.events import Events
-from distrl.training.job import Context, Job, Snapshot
-from distrl.training.pipeline import Pipeline
-from distrl.training.tabular import TabularJob
+from distrl.training.job import Context, Job
 
-_POLL_SECONDS = 0.1
+_TICK_SECONDS = 0.1
+_LOG_SHARE = 0.05  # of the budget, so that a run of seconds still has curves
 _CATCH_UP_SECONDS = 3  # past run.minutes, for the learner to pay what it owes
-_WRAP_UP_SECONDS, _WRAP_UP_SHARE = 60, 0.05
+_FINAL_EVALUATION_SECONDS, _FINAL_EVALUATION_SHARE = 60, 0.05
 _SAVE_SECONDS = 9  # after a signal or a failure
 
 
 class Loop:
-    def __init__(
-        self,
-        config: Config,
-        tasks: TaskSpec,
-        directory: RunDirectory,
-        ledger: Counters,
-        pool: Pool,
-        progress: Progress,
-        initial: Arrays,
-        datasets: Sequence[Dataset],
-    ) -> None:
-        self._config, self._tasks, self._directory = config, tasks, directory
-        self._ledger, self._progress = ledger, progress
-        saved = directory.resumed.state if directory.resumed else {}
-        self._events = Events(directory.store, directory.writer, saved.get("events"))
-        self._monitor = Monitor(ledger, self._events, tasks.games, directory.log)
-        self._supervisor = Supervisor(pool, config.run, self._monitor.incident)
-        recorder = _recorder(config, tasks, directory, saved.get("dataset"))
-        self._context = context = Context(
-            config, tasks, directory, ledger, self._monitor, self._supervisor, datasets, recorder
-        )
-        tabular = config.run.agent == "tabular"
-        self._job: Job = TabularJob(context, initial) if tabular else Pipeline(context, initial)
-        self._kinds = self._job.kinds()
-        self._snapshotting = False
-        self._writing: Future[None] | None = None
-        self._saved: dict[str, Any] = {}  # the last checkpoint's summary
-        self._checkpointed = self._logged = self._shown = self._moved = time.monotonic()
-        self._position = (-1, -1)
-        self._logged_share = self._share()
+    """One launch of a run, from its start to its last checkpoint."""
 
-    def run(self, stop: StopRequest) -> dict[str, Any]:
+    def __init__(
+        self, context: Context, job: Job, events: Events, progress: Progress, stop: StopRequest
+    ) -> None:
+        self._context, self._job, self._events = context, job, events
+        self._progress, self._stop = progress, stop
+        self._config, self._directory = context.config.run, context.directory
+        self._counters, self._monitor = context.counters, context.monitor
+        self._supervisor = context.supervisor
+        self._saving: asyncio.Task[None] | None = None
+        self._saved: dict[str, Any] = {}  # the last checkpoint's summary
+        self._first_step = self._counters.steps
+        self._saved_at = self._logged_at = self._shown_at = time.monotonic()
+        self._logged_share = self._counters.share
+        self._moved: tuple[object, float] = None, 0  # the last sign of progress, and its time
+        self._heartbeats: list[object] | None = None  # as they were halfway to a stall
+        self._first_thread_time = time.thread_time()
+
+    async def run(self) -> dict[str, Any]:
         """Returns the summary of a finished or stopped run, and raises if it fails."""
         self._directory.begin(self._summary("running"))
-        self._monitor.note("config", to_yaml(self._config))
-        self._events.write(0, dashboard(self._config, self._directory.store.location))
+        self._monitor.record_text("config", to_yaml(self._context.config))
         try:
-            self._supervisor.start(self._kinds)
-            while not (stop.signal or self._is_done()):
-                self._turn()
-            self._wrap_up(stop)
-            return self._close("stopped" if stop.signal else "finished", stop)
+            self._supervisor.start()
+            await self._train()
+            self._context.is_stopping = True
+            await self._evaluate_final_weights()
+            return await self._close("stopped" if self._stop.signal else "finished")
         except Exception as error:
-            self._fail(error)
+            self._context.is_stopping = True
+            await self._fail(error)
             raise
         finally:
-            self._supervisor.close()
+            await self._supervisor.close()
 
-    def _turn(self) -> None:
-        run, now = self._config.run, time.monotonic()
-        # A turn of its own: checkpoints then cannot reorder a reproducible run's work.
-        if now - self._checkpointed >= run.checkpoint_seconds and self._can_save():
-            self._save("running")
-            self._supervisor.poll(0)
-        if not self._supervisor.waits_for_resources:
-            self._job.dispatch()
-        self._supervisor.poll(_POLL_SECONDS)
-        self._ledger.add()
+    async def _train(self) -> None:
+        while not (self._stop.signal or self._is_done()):
+            await self._tick(lambda: self._is_done() or self._has_advanced())
+            self._counters.add()
+            self._check_stall()
+            now = time.monotonic()
+            if now - self._saved_at >= self._config.checkpoint_seconds:
+                self._start_saving()
+            if now - self._logged_at >= self._config.log_seconds or self._has_advanced():
+                self._log()
+            if now - self._shown_at >= (
+                0.5 if self._progress.is_live else self._config.log_seconds
+            ):
+                self._shown_at = now
+                self._progress.show(self._status())
+
+    async def _tick(self, condition: Callable[[], object]) -> None:
+        """Lets the roles work for a moment, or until the condition holds. Raises their failures."""
+        await asyncio.sleep(0)
+        await self._context.until(lambda: condition() or self._supervisor.has_failed, _TICK_SECONDS)
+        self._supervisor.raise_failure()
         self._directory.writer.check()
-        self._check_stall(now)
-        # By share too, so that a run of seconds still has curves.
-        if now - self._logged >= run.log_seconds or self._share() >= self._logged_share + 0.05:
-            self._log()
-        if now - self._shown >= (0.5 if self._progress.is_live else run.log_seconds):
-            self._shown = now
-            self._progress.show(self._standing())
 
     def _is_done(self) -> bool:
-        overdue = self._ledger.seconds_left < -_CATCH_UP_SECONDS
-        return overdue or (self._ledger.is_spent and self._job.is_settled())
+        overdue = self._counters.seconds_left < -_CATCH_UP_SECONDS
+        return overdue or (self._counters.is_spent and self._job.is_settled())
 
-    def _wrap_up(self, stop: StopRequest) -> None:
-        """Plays the final weights, outside the run's own time and never for long."""
-        seconds = max(_WRAP_UP_SECONDS, _WRAP_UP_SHARE * self._ledger.total.seconds)
-        deadline, saved = time.monotonic() + seconds, False
-        while not stop.signal and self._job.wrap_up():
-            if not saved and (saved := self._can_save()):
-                self._directory.log("Evaluating the final weights.")
-                self._save("running")
+    def _has_advanced(self) -> bool:
+        return self._counters.share >= self._logged_share + _LOG_SHARE
+
+    async def _evaluate_final_weights(self) -> None:
+        """This is outside the run's own time, and never takes long."""
+        if self._stop.signal or not self._job.wants_final_evaluation():
+            return
+        self._counters.is_warm = False
+        self._directory.log("Evaluating the final weights.")
+        self._start_saving()
+        share = _FINAL_EVALUATION_SHARE * self._counters.total.seconds
+        seconds = max(_FINAL_EVALUATION_SECONDS, share)
+        deadline = time.monotonic() + seconds
+        task = self._supervisor.spawn(self._job.evaluate_final_weights())
+        while not (task.done() or self._stop.signal):
             if time.monotonic() > deadline:
                 self._directory.log(f"The last evaluation took over {seconds:.0f} s; dropping it.")
                 break
-            self._supervisor.poll(_POLL_SECONDS)
-            self._ledger.skip()
+            await self._tick(task.done)
+            self._counters.skip()
+        task.cancel()
 
-    def _can_save(self) -> bool:
-        return not self._snapshotting and (self._writing is None or self._writing.done())
+    def _start_saving(self) -> None:
+        if self._saving is None or self._saving.done():
+            self._saving = self._supervisor.spawn(self._save("running"))
 
-    def _save(self, status: str) -> None:
-        def write(snapshot: Snapshot) -> None:
-            self._ledger.add()
-            if status != "running":
-                self._monitor.note("bottleneck", self._monitor.bottleneck())
-                self._log()
-            self._saved = self._summary(status)
-            state = self._context.identity() | {"summary": self._saved}
-            state |= {"ledger": self._ledger.state(), "events": self._events.state()}
-            recorded = self._context.recorder and self._context.recorder.cut()
+    async def _save(self, status: str) -> None:
+        snapshot = await self._job.snapshot()
+        # No pause from here to the write, so that the counters agree with the snapshot.
+        self._counters.add()
+        if status != "running":
+            self._monitor.record_text("bottleneck", self._monitor.bottleneck())
+            self._log()
+        self._saved = self._summary(status)
+        state = self._context.identity() | {"summary": self._saved}
+        state |= {"counters": self._counters.state(), "events": self._events.state()}
+        dataset = self._context.recorder and self._context.recorder.cut()
 
-            def cuts() -> dict[str, Any]:
-                return {
-                    "replay": [c() for c in snapshot.replay],
-                    "dataset": recorded and recorded(),
-                }
+        def file_states() -> dict[str, Any]:
+            return {"replay": [cut() for cut in snapshot.replay], "dataset": dataset and dataset()}
 
-            self._writing = self._directory.save(state, snapshot.parts, cuts)
-            self._checkpointed, self._snapshotting = time.monotonic(), False
+        written = self._directory.save(state, snapshot.parts, file_states)
+        self._saved_at = time.monotonic()
+        await asyncio.shield(asyncio.wrap_future(written))
 
-        self._snapshotting = True
-        self._job.snapshot(write, lambda: setattr(self, "_snapshotting", False))
-
-    def _save_last(self, status: str, stop: StopRequest | None) -> bool:
-        """Waits for roles that are restarting, but not for long after a signal or a failure."""
+    async def _save_last(self, status: str) -> bool:
+        """Returns whether it saved. After a signal or a failure, it does not wait for long."""
+        if self._saving:
+            self._saving.cancel()
+        self._saving = task = self._supervisor.spawn(self._save(status))
         deadline = math.inf
-        while self._saved.get("status") != status and (now := time.monotonic()) < deadline:
-            if stop is None or stop.signal:
-                deadline = min(deadline, now + _SAVE_SECONDS)
-            if self._can_save():
-                self._save(status)
+        while self._saved.get("status") != status and not task.done():
+            if status == "failed" or self._stop.signal:
+                deadline = min(deadline, time.monotonic() + _SAVE_SECONDS)
+            if time.monotonic() > deadline:
+                break
             try:
-                self._supervisor.poll(_POLL_SECONDS / 5)
+                await self._tick(task.done)
             except RunError:
                 if status != "failed":  # else the same role has failed again, which is no news
                     raise
-            self._check_stall(now)
+            self._counters.add()
+            self._check_stall()
+        task.cancel()
         self._directory.writer.drain()
         return self._saved.get("status") == status
 
-    def _close(self, status: str, stop: StopRequest) -> dict[str, Any]:
-        directory = self._directory
-        self._ledger.warm = False  # the last save is no part of the run's speed
-        if stop.signal:
-            directory.log(f"{stop.signal.name}: saving, then stopping.")
-        if (stop.signal and not self._has_worked()) or not self._save_last(status, stop):
+    async def _close(self, status: str) -> dict[str, Any]:
+        directory, signal = self._directory, self._stop.signal
+        self._counters.is_warm = False  # the last save is no part of the run's speed
+        if signal:
+            directory.log(f"{signal.name}: saving, then stopping.")
+        if (signal and not self._has_worked()) or not await self._save_last(status):
+            self._supervisor.raise_failure()
             directory.log("Nothing new could be saved; the run resumes from its last checkpoint.")
             last = self._saved or (directory.resumed.state["summary"] if directory.resumed else {})
             directory.write_summary((last or self._summary(status)) | {"status": "stopped"})
         else:
             for text in self._job.closing_words():
                 directory.log(text)
-        directory.log(last_words(directory.summary, directory.store.location))
+        directory.record(last_words(directory.summary, directory.store.location))
         directory.write_summary(directory.summary)  # this also uploads a bucket's log
         directory.writer.drain()
         return directory.summary
 
-    def _fail(self, error: Exception) -> None:
+    async def _fail(self, error: Exception) -> None:
         with suppress(Exception):  # whatever failed may well prevent this too
-            self._directory.record(
-                "\n".join([f"Failed: {error}", *getattr(error, "__notes__", [])])
-            )
+            notes = getattr(error, "__notes__", [])
+            self._directory.record("\n".join([f"Failed: {error}", *notes]))
             self._directory.writer.check()
             if self._has_worked() and not isinstance(error, DivergedError):
-                self._save_last("failed", None)
+                await self._save_last("failed")
         with suppress(Exception):
             self._directory.write_failure(self._summary("failed") | {"error": str(error)})
 
     def _has_worked(self) -> bool:
-        resumed = self._directory.resumed
-        counter = "updates" if self._ledger.offline else "env_steps"
-        return self._ledger.steps > (resumed.state["summary"][counter] if resumed else 0)
+        return self._counters.steps > self._first_step
 
-    def _check_stall(self, now: float) -> None:
-        total, limit = self._ledger.total, self._config.run.stall_seconds
+    def _check_stall(self) -> None:
+        """By the counters' clock, which leaves pauses out."""
+        total, limit = self._counters.total, self._config.stall_seconds
         position = total.env_steps, total.updates
-        if position != self._position or self._supervisor.waits_for_resources:
-            self._position, self._moved = position, now
-        elif now - self._moved > limit:
-            self._moved = now
-            raise RunError(
-                f"stalled: no step or update in {limit:g} s ({self._supervisor.describe()})"
+        if position != self._moved[0] or self._supervisor.waits_for_resources:
+            self._moved, self._heartbeats = (position, total.seconds), None
+        elif self._heartbeats is None:
+            if total.seconds - self._moved[1] > limit / 2:
+                self._heartbeats = self._supervisor.heartbeats()
+        elif total.seconds - self._moved[1] > limit:
+            before, self._heartbeats, self._moved = (
+                self._heartbeats,
+                None,
+                (position, total.seconds),
             )
+            if not any(beat and beat not in before for beat in self._supervisor.heartbeats()):
+                raise RunError(
+                    f"stalled: no step or update in {limit:g} s ({self._supervisor.describe()})"
+                )
 
     def _log(self) -> None:
-        supervisor, kinds = self._supervisor, [kind.needs.kind for kind in self._kinds]
+        supervisor = self._supervisor
         busy = {
-            kind: (supervisor.busy_seconds[kind], len(supervisor.ready(kind))) for kind in kinds
+            name: (supervisor.busy_seconds(name), len(supervisor.ready(name)))
+            for name in supervisor.required
         }
-        busy["driver"] = supervisor.own_seconds, 1
+        busy["driver"] = self._driver_seconds(), 1
         self._monitor.log(self._job.gauges(), busy)
-        self._logged, self._logged_share = time.monotonic(), self._share()
+        self._logged_at, self._logged_share = time.monotonic(), self._counters.share
 
-    def _share(self) -> float:
-        run, total = self._config.run, self._ledger.total
-        shares = (
-            self._ledger.steps / (run.steps or math.inf),
-            total.seconds / 60 / (run.minutes or math.inf),
-        )
-        return min(1, max(shares))
+    def _driver_seconds(self) -> float:
+        """The event loop's CPU time. If roles run on it too, theirs is all that counts."""
+        return time.thread_time() - self._first_thread_time if self._supervisor.pool.timed else 0
 
-    def _standing(self) -> Standing:
-        ledger, scores = self._ledger, self._ledger.scores
+    def _status(self) -> Status:
+        counters, scores = self._counters, self._counters.scores
         speed = self._monitor.latest.get("speed/steps_per_second", 0)
-        left = min(ledger.seconds_left, ledger.steps_left / speed if speed else math.inf)
-        if not ledger.warm:
+        left = min(counters.seconds_left, counters.steps_left / speed if speed else math.inf)
+        if not counters.is_warm:
             phase = "warming up" if self._has_worked() else "starting"
         else:
-            phase = f"bottleneck: {kind}" if (kind := self._monitor.busiest()) else "training"
-        unit = "updates" if ledger.offline else "steps"
-        by_game = {game: scores.get(game) for game in self._tasks.games}
-        return Standing(ledger.steps, unit, self._share(), speed, left, phase, by_game)
+            phase = f"bottleneck: {name}" if (name := self._monitor.busiest()) else "training"
+        unit = "updates" if counters.offline else "steps"
+        by_game = {game: scores.get(game) for game in self._context.task.spec.games}
+        return Status(counters.steps, unit, counters.share, speed, left, phase, by_game)
 
     def _summary(self, status: str) -> dict[str, Any]:
         bottleneck = {"bottleneck": self._monitor.busiest()}
-        return {"status": status} | self._ledger.summary() | self._job.summary() | bottleneck
-
-
-def _recorder(
-    config: Config, tasks: TaskSpec, directory: RunDirectory, saved: dict[str, Any] | None
-) -> Recorder | None:
-    if not config.data.record:
-        return None
-    store, writer = directory.store, directory.writer
-    recorder = Recorder(store, writer, IN_RUN, tasks, config.env, config.lookahead, saved)
-    writer.submit(recorder.cut())  # it may list files from after the checkpoint
-    return recorder
+        return {"status": status} | self._counters.summary() | self._job.summary() | bottleneck

@@ -1,157 +1,126 @@
-"""The replay service, from the driver."""
+"""The replay service: shards that hold compressed segments, and the files that they start from."""
 
-from collections.abc import Callable
-from copy import deepcopy
+from abc import ABC, abstractmethod
 from functools import partial
 
 import numpy as np
 
-from distrl.experience import Arrays, Samples, Segments
-from distrl.replay.sampler import Order, Sampler
-from distrl.replay.shard import ShardStats, Table, ring_segments
-from distrl.runtime.pool import Needs
-from distrl.runtime.role import Kind, Role, Setup
+from distrl.experience import Rollout
+from distrl.replay.shard import Shard, ShardStats, ring_segments
+from distrl.runtime.role import Role, Shared
 from distrl.storage.replay_log import ReplayLog
+from distrl.storage.tensors import DamagedError
+from distrl.training import resources
 from distrl.training.job import Context, Snapshot
-from distrl.training.resolving import replay_bytes
 
-_MOST_QUEUED = 64  # calls on a shard, past which actors wait
+_MOST_WAITING = 64  # rollouts for one shard, past which actors wait
 
 
-class ReplayService:
-    """Shards, and sampling across them. A subclass says where their segments come from."""
+class ReplayService(ABC):
+    """Keeps the shards alive. A subclass says where their segments come from."""
+
+    keeps_priorities = False  # whether a segment's key names it from launch to launch
 
     def __init__(self, context: Context) -> None:
         self._context, self._supervisor = context, context.supervisor
-        config = context.config
-        self._ring = ring_segments(config.replay, len(context.tasks.games))
-        self._censuses: dict[int, ShardStats] = {}
-        self._prioritised = config.replay.priority_exponent > 0
-        memory = replay_bytes(config, context.tasks) // config.replay.shards
-        self.kind = Kind(
-            Needs("replay", config.replay.shards, memory=memory), self._setup, "sample"
-        )
+        self._games = len(context.task.spec.games)
+        self._ring = ring_segments(context.config.replay, self._games)
+        self._stats: dict[int, ShardStats] = {}
+
+    def add_roles(self) -> None:
+        """Adds the shards to the supervisor."""
+        spec = resources.replay(self._context.config, self._context.task)
+        self._supervisor.add(spec, self._serve)
 
     @property
-    def size(self) -> int:
-        return sum(int(census.size.sum()) for census in self._censuses.values())
+    def transitions(self) -> int:
+        """How many transitions the shards hold."""
+        return sum(stats.transitions for stats in self._stats.values())
 
     @property
     def nbytes(self) -> int:
-        return sum(census.nbytes for census in self._censuses.values())
+        """How much memory they take."""
+        return sum(stats.nbytes for stats in self._stats.values())
 
-    @property
-    def stale_updates(self) -> int:
-        return sum(census.stale_updates for census in self._censuses.values())
+    def snapshot(self) -> Snapshot:
+        """The replay's part of a checkpoint."""
+        return Snapshot({}, [])
 
-    def can_insert(self) -> bool:
-        shards = self._supervisor.ready("replay")
-        return bool(shards) and all(len(shard.calls) < _MOST_QUEUED for shard in shards)
+    @abstractmethod
+    async def _fill(self, shard: Role[Shard]) -> None:
+        """Gives a new shard its segments."""
 
-    def can_sample(self) -> bool:
-        return any(census.size.any() for census in self._live().values())
+    @abstractmethod
+    async def _top_up(self, shard: Role[Shard]) -> None:
+        """Waits for more segments, and gives them to the shard."""
 
-    def is_idle(self) -> bool:
-        shards = self._supervisor.all_ready("replay")
-        return bool(shards) and not any(shard.calls for shard in shards)
+    async def _serve(self, shard: Role[Shard]) -> None:
+        config, seed = self._context.config.replay, self._context.counters.fresh_seed()
+        await shard.build(partial(Shard, self._games, config, shard.index, seed))
+        await self._fill(shard)
+        shard.is_ready = True
+        while True:
+            await self._top_up(shard)
+            shard.has_worked = True
 
-    def sample(
-        self,
-        sampler: Sampler,
-        batches: int,
-        then: Callable[[Order, Samples], None],
-        lost: Callable[[], None],
+    async def _insert(
+        self, shard: Role[Shard], numbers: list[np.ndarray], *rollouts: Rollout
     ) -> None:
-        order, ready = sampler.order(self._live(), batches), self._ready()
-        calls = {ready[s]: ("sample", order.game[rows]) for s, rows in order.by_shard().items()}
-        self._supervisor.gather(calls, lambda got: then(order, sampler.assemble(order, got)), lost)
-
-    def update_priorities(self, order: Order, keys: np.ndarray, errors: np.ndarray) -> None:
-        if self._prioritised:
-            ready = self._ready()
-            for shard, rows in order.by_shard().items():
-                if shard in ready:
-                    self._change(ready[shard], "update_priorities", keys[rows], errors[rows])
-
-    def priorities(
-        self, then: Callable[[dict[str, Arrays]], None], lost: Callable[[], None]
-    ) -> None:
-        """As checkpoint parts, if they are worth keeping."""
-        then({})
-
-    def snapshot(self, parts: dict[str, Arrays]) -> Snapshot:
-        return Snapshot(parts, [])
-
-    def _setup(self, role: Role) -> Setup:
-        raise NotImplementedError
-
-    def _change(self, shard: Role, *call: object) -> None:
-        self._supervisor.call(shard, *call, then=partial(self._censuses.__setitem__, shard.index))
-
-    def _ready(self) -> dict[int, Role]:
-        return {role.index: role for role in self._supervisor.ready("replay")}
-
-    def _live(self) -> dict[int, ShardStats]:
-        return {shard: self._censuses[shard] for shard in sorted(self._ready())}
+        self._stats[shard.index] = await shard.call(Shard.insert, numbers, *rollouts)
 
 
 class LoggedReplay(ReplayService):
-    """Filled by actors. Everything is also on disk, from where a shard starts."""
+    """The replay of an online run. Every segment is also on disk, from where a shard starts."""
+
+    keeps_priorities = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        directory, games = context.directory, len(context.tasks.games)
-        shards = context.config.replay.shards
+        directory, shards = context.directory, context.config.replay.shards
         saved = directory.resumed.state["replay"] if directory.resumed else [None] * shards
+        store, writer = directory.store, directory.writer
         self._logs = [
-            ReplayLog(directory.store, directory.writer, f"replay/{s:03d}-", games, self._ring, log)
-            for s, log in enumerate(saved)
+            ReplayLog(store, writer, f"replay/{shard:03d}-", self._games, self._ring, state)
+            for shard, state in enumerate(saved)
         ]
-        self._inserts = 0
-        parts = directory.resumed.parts if directory.resumed else {}
-        self._priorities = {
-            name: parts[name] for name in parts if self._prioritised and "priorities" in name
-        }
+        self._waiting: list[list[tuple[np.ndarray, Shared[Rollout]]]] = [[] for _ in saved]
+        self._rollouts = 0
 
-    def insert(self, segments: Segments) -> None:
-        """Logs first: a shard that is down, or dies now, finds the segments when it returns."""
-        ready = self._ready()
-        turns = sorted(ready) or range(len(self._logs))
-        shard = turns[self._inserts % len(turns)]
-        self._inserts += 1
-        numbers = self._logs[shard].append(segments)
-        if shard in ready:
-            self._change(ready[shard], "insert", numbers, segments)
+    def add(self, rollout: Shared[Rollout]) -> None:
+        """Logs a rollout, and queues it for a shard. If that is down, it finds it in its log."""
+        ready = sorted(shard.index for shard in self._supervisor.ready("replay"))
+        turns = ready or range(len(self._logs))
+        index, self._rollouts = turns[self._rollouts % len(turns)], self._rollouts + 1
+        numbers = self._logs[index].append(rollout.value.segments)
+        if ready:
+            self._waiting[index].append((numbers, rollout))
 
-    def priorities(
-        self, then: Callable[[dict[str, Arrays]], None], lost: Callable[[], None]
-    ) -> None:
-        """A shard that is down keeps those that it last gave."""
+    def has_room(self) -> bool:
+        """Whether a shard is up, and none has fallen behind."""
+        shards = self._supervisor.ready("replay")
+        return bool(shards) and all(len(self._waiting[s.index]) < _MOST_WAITING for s in shards)
 
-        def keep(got: dict[int, Arrays]) -> None:
-            self._priorities |= {f"priorities-{s}": deepcopy(part) for s, part in got.items()}
-            then(dict(self._priorities))
+    def is_idle(self) -> bool:
+        """Whether every shard is up, and has all of its segments."""
+        return not any(self._waiting) and bool(self._supervisor.all_ready("replay"))
 
-        calls: dict[Role, tuple[str]] = dict.fromkeys(self._ready().values(), ("priorities",))
-        if calls and self._prioritised:
-            self._supervisor.gather(calls, keep, lost)
-        else:
-            keep({})
+    def snapshot(self) -> Snapshot:
+        """The files that hold the replay as it is now."""
+        return Snapshot({}, [log.cut() for log in self._logs])
 
-    def snapshot(self, parts: dict[str, Arrays]) -> Snapshot:
-        return Snapshot(parts, [log.cut() for log in self._logs])
+    async def _fill(self, shard: Role[Shard]) -> None:
+        self._waiting[shard.index] = []
+        for read in self._logs[shard.index].readers():
+            try:
+                numbers, segments = await self._supervisor.pool.in_background(read)
+            except DamagedError as error:
+                self._context.directory.log(f"{error}; the replay goes on without its transitions.")
+            else:
+                await self._insert(shard, [numbers], Rollout(segments))
 
-    def _setup(self, role: Role) -> Setup:
-        context, part = self._context, f"priorities-{role.index}"
-        seed = context.ledger.fresh_seed()
-        yield "build", partial(Table, context.tasks, context.config.replay, seed)
-        census = yield ("census",)
-        log, say = self._logs[role.index], context.directory.log
-        for numbered in log.replay(say):
-            census = yield "insert", *numbered
-        if part in self._priorities:
-            files = log.files_written
-            census = yield "load_priorities", self._priorities[part]
-            for numbered in log.replay(say, after=files):  # what came in meanwhile
-                census = yield "insert", *numbered
-        self._censuses[role.index] = census
+    async def _top_up(self, shard: Role[Shard]) -> None:
+        waiting = self._waiting[shard.index]
+        await self._context.until(lambda: waiting)
+        numbers, rollouts = zip(*waiting, strict=True)
+        await self._insert(shard, list(numbers), *(rollout.reference for rollout in rollouts))
+        del waiting[: len(rollouts)]

@@ -4,42 +4,37 @@ import math
 
 from distrl.config.schema import Config, settled
 from distrl.errors import InputError
-from distrl.experience import SEGMENT_STEPS, TaskSpec
+from distrl.experience import SEGMENT_STEPS
 from distrl.replay.limiter import least_window
 from distrl.runtime.machine import Machine
-from distrl.tasks.atari.catalog import variant
+from distrl.tasks.spec import TaskSpec
+from distrl.tasks.task import Task
+from distrl.training.dealing import Groups, groups_at_once
+from distrl.training.resources import replay_bytes
 
-_ATARI_BYTES = 450  # a transition: the average of many games, with some room
-_SQUASH = 0.5
-_TINY = ("mlp", "resnet_pool", "resnet_mini", "resnet_tiny")  # cheaper than the emulator
-_RAW_REWARD = 100  # a mean per step that no agent is likely to pass
+# For 16 observations on one core: about a third of what their emulators take.
+_CHEAP_INFERENCE_SECONDS = 1.5e-3
+_MOST_GPU_ACTORS = 8  # each has a CUDA context, and they take turns on the GPU
+_WIDE_VECTOR, _CLUSTER_ACTORS = 8, 16
+_LARGE_BATCH = 1024  # from here, even a small network's update is worth several cores
+_BUFFER_MEMORY_SHARE = 0.5
 
 
-def resolve_for_task(config: Config, tasks: TaskSpec) -> Config:
-    atari, mse = tasks.kind == "atari", config.head.kind == "mse"
-    config = config.with_values(env={"games": tasks.games}).with_defaults(
-        replay={"clip_rewards": atari},
-        learner={"lr": 6.25e-5 if mse else 2.5e-4, "adam_eps": 1.5e-4 if mse else 3.125e-4},
-        network={"kind": "resnet_pool" if atari else "mlp"},
+def resolve_for_task(config: Config, task: Task) -> Config:
+    """Resolves the settings that follow from the games and the head."""
+    mse = config.head.kind == "mse"
+    config = config.with_values(env={"games": task.spec.games})
+    config = config.with_defaults(**task.default_settings(config)).with_defaults(
+        learner={"lr": 6.25e-5 if mse else 2.5e-4, "adam_eps": 1.5e-4 if mse else 3.125e-4}
     )
-    config = config.with_defaults(head=_value_range(config, atari))
-    _check_combination(config, tasks)
+    _check_combination(config, task.spec)
     return config
 
 
-def _value_range(config: Config, atari: bool) -> dict[str, float]:
-    """Room for the largest reward at every step, and for the Gaussian's tail."""
-    head, replay = config.head, config.replay
-    reward = (_RAW_REWARD if atari and not replay.clip_rewards else 1) + config.data.reward_noise
-    bound = round(1.2 * reward / max(1 - replay.gamma, 1e-3), 6)
-    squashed = atari and head.v_min is None and head.v_max is None
-    return {"v_min": -bound, "v_max": bound, "squash": _SQUASH * squashed}
-
-
-def _check_combination(config: Config, tasks: TaskSpec) -> None:
+def _check_combination(config: Config, spec: TaskSpec) -> None:
     network = config.network
-    learner, head, games = config.learner, config.head, ", ".join(tasks.games)
-    if config.run.agent == "tabular" and (tasks.kind != "discrete" or len(tasks.games) > 1):
+    learner, head, games = config.learner, config.head, ", ".join(spec.games)
+    if config.run.agent == "tabular" and (not spec.observation.states or len(spec.games) > 1):
         raise InputError(
             f"a Q-table needs one env with discrete states, not {games}; set run.agent=deep"
         )
@@ -63,72 +58,85 @@ def _check_combination(config: Config, tasks: TaskSpec) -> None:
     if config.run.agent == "deep":
         from distrl.agent.network import check_buildable  # a table needs no torch
 
-        check_buildable(tasks, network, head)
+        check_buildable(spec, network, head)
 
 
-def resolve_for_machine(config: Config, tasks: TaskSpec, machine: Machine) -> Config:
+def resolve_for_machine(config: Config, task: Task, machine: Machine) -> Config:
+    """Resolves where the roles run, and with how many cores and envs."""
     if config.run.agent == "tabular":
         return config
-    games, cores, learners = len(tasks.games), machine.cores, config.learner.count
-    cuda = (config.learner.device or ("cuda" if machine.gpus else "cpu")) == "cuda"
-    inference, tiny = "cpu", config.network.kind in _TINY
-    if cuda and not tiny:
-        inference = "service" if machine.in_cluster else "gpu"
-    config = config.with_defaults(
-        learner={"device": "cuda" if cuda else "cpu", "games_per_batch": games if cuda else 5},
-        actors={"inference": inference},
-    )
-    # Few and wide on a GPU, where processes take turns.
-    threaded = not any(map(variant, tasks.games))  # ALE's vector env plays no variants
-    wide = config.actors.inference == "gpu" and threaded
-    config = config.with_defaults(actors={"threads": min(4, cores) if wide else 1})
-    threads = settled(config.actors.threads)
-    if cuda:  # decoding threads sleep when actors are what the run waits for
-        learner_cores, actor_cores = min(max(1, cores // 2), 8), cores - 2
-    else:  # the update is most of the work
-        actor_cores = cores // 4
-        learner_cores = max(1, (cores - actor_cores) // learners)
-    small = tasks.kind != "atari"  # more processes or threads would only add overhead
-    # Enough to spread what a forward pass costs whatever its size: reading weights, or a Ray call.
-    envs = threads * (64 if config.actors.inference == "service" else 16 if tiny else 32)
-    count = 1 if small else max(1, math.ceil(actor_cores / threads))
-    config = config.with_defaults(
-        learner={"threads": 1 if small else learner_cores},
-        actors={"count": None if machine.in_cluster and not small else count, "envs": envs},
-    )
-    envs = _round_up(settled(config.actors.envs), games * teams(config))
-    config = config.with_values(actors={"envs": envs})
-    _check_replay(config, tasks, machine)
+    config = _with_learner(config, task, machine)
+    config = _with_actors(_with_inference(config, task, machine), task, machine)
+    _check_replay(config, task, machine)
     _check_gpus(config, machine)
     return config
 
 
-def teams(config: Config) -> int:
-    """Halves of an actor's envs take turns when the network runs elsewhere."""
-    return 1 if config.actors.inference == "cpu" else 2
-
-
-def replay_bytes(config: Config, tasks: TaskSpec) -> int:
-    """An estimate, for a full replay."""
-    frames = (SEGMENT_STEPS + tasks.history + config.replay.n_step - 1) / SEGMENT_STEPS
-    each = (
-        _ATARI_BYTES * frames / 1.75
-        if tasks.kind == "atari"
-        else 35 + tasks.frames().nbytes * frames
+def _with_learner(config: Config, task: Task, machine: Machine) -> Config:
+    config = config.with_defaults(learner={"device": "cuda" if machine.gpus else "cpu"})
+    learner = config.learner
+    if learner.device == "cuda":  # one core launches updates, and one decodes
+        defaults = {"games_per_batch": len(task.spec.games), "threads": min(2, machine.cores)}
+        return config.with_defaults(learner=defaults)
+    cores = max(1, (machine.cores - machine.cores // 4) // learner.count)  # the rest are actors'
+    if task.is_cheap_to_step:  # more threads would mostly add overhead
+        cores = min(cores, 2 if learner.batch_size // learner.count >= _LARGE_BATCH else 1)
+    spare = max(machine.memory - replay_bytes(config, task), machine.memory / 4)
+    buffer_gb = round(_BUFFER_MEMORY_SHARE * spare / learner.count / 1e9, 2)
+    return config.with_defaults(
+        learner={"games_per_batch": 5, "threads": cores, "buffer_gb": buffer_gb}
     )
-    return int(config.replay.capacity * each)
 
 
-def _check_replay(config: Config, tasks: TaskSpec, machine: Machine) -> None:
+def _with_inference(config: Config, task: Task, machine: Machine) -> Config:
+    if config.actors.inference is not None or config.learner.device == "cpu":
+        return config.with_defaults(actors={"inference": "cpu"})
+    from distrl.agent import greedy
+
+    seconds = greedy.cpu_seconds(task.spec, config.network, config.head, config.learner.precision)
+    if seconds < _CHEAP_INFERENCE_SECONDS:
+        return config.with_values(actors={"inference": "cpu"})
+    are_few = task.can_step_in_threads or task.is_cheap_to_step or machine.cores <= _MOST_GPU_ACTORS
+    direct = are_few and not machine.in_cluster
+    return config.with_values(actors={"inference": "gpu" if direct else "service"})
+
+
+def _with_actors(config: Config, task: Task, machine: Machine) -> Config:
+    inference, games = config.actors.inference, len(task.spec.games)
+    cores = machine.cores - 1 if config.learner.device == "cuda" else machine.cores // 4
+    threads = 1
+    if inference == "gpu" and task.can_step_in_threads:
+        threads = max(min(4, machine.cores), math.ceil(cores / _MOST_GPU_ACTORS))
+    config = config.with_defaults(actors={"threads": threads})
+    threads = settled(config.actors.threads)
+    count: int | None = max(1, math.ceil(cores / threads))
+    if task.is_cheap_to_step:
+        count = 1
+    elif machine.in_cluster:
+        count = None
+    # Enough to spread what a forward pass costs whatever its size: a launch, or a Ray call.
+    envs = threads * (64 if inference == "service" else 16 if task.is_cheap_to_step else 32)
+    actors = config.with_defaults(actors={"count": count, "envs": envs}).actors
+
+    vector = math.ceil(settled(actors.envs) / groups_at_once(actors))
+    all_envs = settled(actors.envs) * (actors.count or _CLUSTER_ACTORS)
+    # Wide, but not so wide that the run has more envs than its actors step: each takes a while to
+    # make, and spreads its game's steps over more unfinished episodes.
+    wide = min(vector, max(_WIDE_VECTOR, 2 * threads), math.ceil(all_envs / games))
+    defaults = {"envs_per_game": max(wide, math.ceil(vector / games))}
+    return config.model_copy(update={"actors": actors}).with_defaults(actors=defaults)
+
+
+def _check_replay(config: Config, task: Task, machine: Machine) -> None:
     replay = config.replay
-    needed, room = replay_bytes(config, tasks), 0.8 * machine.memory
+    needed, room = replay_bytes(config, task), 0.8 * machine.memory
     if needed > room and not machine.in_cluster:
         raise InputError(
             f"replay.capacity={replay.capacity} needs about {needed / 1e9:,.1f} GB of memory, and "
             f"this machine has {machine.memory / 1e9:.1f} GB; "
             f"the most that fits is {int(replay.capacity * room / needed) // 1000 * 1000}"
         )
-    if replay.capacity < (least := len(tasks.games) * replay.shards * SEGMENT_STEPS):
+    if replay.capacity < (least := len(task.spec.games) * replay.shards * SEGMENT_STEPS):
         raise InputError(
             f"replay.capacity={replay.capacity} cannot hold a segment of each game; "
             f"the least is {least}"
@@ -138,14 +146,14 @@ def _check_replay(config: Config, tasks: TaskSpec, machine: Machine) -> None:
             f"replay.warmup={replay.warmup} is more than replay.capacity={replay.capacity} holds; "
             f"set replay.warmup to at most {replay.capacity}, or raise the capacity"
         )
-    round_steps = settled(config.actors.envs) * SEGMENT_STEPS
+    rollout_steps = Groups.of(config.actors, len(task.spec.games)).least_rollout_steps
     window = math.ceil(
-        least_window(replay.samples_per_step, round_steps, config.learner.batch_size)
+        least_window(replay.samples_per_step, rollout_steps, config.learner.batch_size)
     )
     if replay.window is not None and replay.window < window:
         raise InputError(
             f"replay.window={replay.window} would deadlock: actors and learner could both be "
-            f"refused. The least is {window}, a round of {round_steps} steps plus a batch."
+            f"refused. The least is {window}, a rollout of {rollout_steps} steps plus a batch."
         )
 
 

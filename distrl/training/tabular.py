@@ -1,6 +1,6 @@
 """The tabular baseline as a job: a single role, called until the budget is spent."""
 
-from collections.abc import Callable
+import math
 from functools import partial
 from typing import Any
 
@@ -9,57 +9,56 @@ import numpy as np
 from distrl.agent.exploration import epsilons
 from distrl.datasets.stream import Stream
 from distrl.experience import Arrays, Episode
-from distrl.roles.tabular import Practice, TabularActor
-from distrl.runtime.pool import Needs
-from distrl.runtime.role import Kind, Role, Setup
-from distrl.tasks.gym import envs as gym
-from distrl.tasks.gym.lake import ACTIONS, ARROWS, Lake
-from distrl.training.build import with_users_code
+from distrl.roles.tabular import TabularActor, TabularOutput
+from distrl.runtime.pool import Resources, RoleSpec
+from distrl.runtime.role import Role
+from distrl.tasks.gym.lake import ACTIONS, ARROWS
 from distrl.training.job import Context, Snapshot
+from distrl.training.users_code import with_users_code
 
 _MOST_STEPS = 50_000  # in a call; epsilon and the step size change between calls
 
 
 class TabularJob:
+    """The `Job` that trains a Q-table."""
+
     def __init__(self, context: Context, initial: Arrays) -> None:
-        self._context, self._ledger, self._config = context, context.ledger, context.config
-        tasks, resumed = context.tasks, context.directory.resumed
+        self._context, self._counters, self._config = context, context.counters, context.config
+        spec, resumed = context.task.spec, context.directory.resumed
         saved = resumed.parts["weights"] if resumed else initial
-        self._q = saved.get("q", np.zeros((tasks.size, tasks.actions[0])))
-        self._game = tasks.games[0]
-        self._lake = Lake.of(gym.make(self._game, self._config.env))
+        self._q = saved.get("q", np.zeros((spec.size, spec.actions[0])))
+        self._lake = context.task.known_model()
         self._optimal = self._lake.optimal_q(self._config.tabular.gamma) if self._lake else self._q
-
-    def kinds(self) -> list[Kind]:
-        work = "study" if self._config.offline else "practise"
-        return [Kind(Needs("tabular", 1, cpus=1), self._setup, work)]
-
-    def dispatch(self) -> None:
-        ledger = self._ledger
-        for role in self._context.supervisor.ready("tabular"):
-            if not role.calls and not ledger.is_spent:
-                ledger.add()
-                ledger.warm = True
-                (self._study if self._config.offline else self._practise)(role)
-
-    def wrap_up(self) -> bool:
-        return False
+        self._is_working = False
+        context.supervisor.add(RoleSpec("tabular", 1, Resources(cpus=1)), self._serve)
 
     def is_settled(self) -> bool:
-        return not any(role.calls for role in self._context.supervisor.ready("tabular"))
+        """Whether no call is under way."""
+        return not self._is_working
 
-    def snapshot(self, then: Callable[[Snapshot], None], lost: Callable[[], None]) -> None:
-        then(Snapshot({"weights": {"q": self._q}}, []))
+    def wants_final_evaluation(self) -> bool:
+        """A table has no evaluator."""
+        return False
+
+    async def evaluate_final_weights(self) -> None:
+        """There is nothing to wait for."""
+
+    async def snapshot(self) -> Snapshot:
+        """The table as the last call returned it."""
+        return Snapshot({"weights": {"q": self._q}}, [])
 
     def gauges(self) -> dict[str, float]:
+        """How the table compares with the optimal policy, where that is known."""
         return {f"tabular/{name}": value for name, value in self._comparison().items()}
 
     def summary(self) -> dict[str, Any]:
+        """The table, and the same comparison."""
         fixed = {"replay_size": 0, "replay_bytes_per_transition": 0}
         unknown = dict.fromkeys(("success_rate", "optimal_success_rate"))
         return fixed | unknown | self._comparison() | {"q_table": self._q.tolist()}
 
     def closing_words(self) -> list[str]:
+        """The table, and for FrozenLake its policy as arrows."""
         names = ACTIONS if self._lake else range(self._q.shape[1])
         table = ["Q-table:", "state" + "".join(f"{name:>10}" for name in names)]
         table += [f"{s:5}" + "".join(f"{q:10.4f}" for q in row) for s, row in enumerate(self._q)]
@@ -90,31 +89,36 @@ class TabularJob:
             "optimal_value": float(lake.start @ self._optimal.max(axis=1)),
         }
 
-    def _practise(self, role: Role) -> None:
-        def practised(practice: Practice) -> None:
-            self._q = np.array(practice.q)
-            ledger.add(env_steps=steps, updates=steps, samples=steps)
-            context.experienced(practice.recorded, (Episode(0, s) for s in practice.scores))
+    async def _serve(self, actor: Role[TabularActor]) -> None:
+        context, config, counters = self._context, self._config, self._counters
+        seed = counters.fresh_seed()
+        slices = Stream(context.datasets, context.task.spec, config, seed).slices()
+        make = partial(TabularActor, context.task, config.tabular, self._q, seed)
+        await actor.build(with_users_code(config, make))
+        actor.is_ready = True
+        while True:
+            await context.until(lambda: context.may_work and not counters.is_spent)
+            counters.add()
+            counters.is_warm = self._is_working = True
+            try:
+                if config.offline:
+                    most = int(min(counters.steps_left, _MOST_STEPS))
+                    output = await actor.call(
+                        TabularActor.learn_from, next(slices), most, counters.progress
+                    )
+                else:
+                    output = await self._play(actor)
+            finally:
+                self._is_working = False
+            self._q, actor.has_worked = np.array(output.q), True
+            counters.add(0 if config.offline else output.updates, output.updates, output.updates)
+            context.note_play(output.recorded, (Episode(0, score) for score in output.scores))
 
-        context, config, ledger = self._context, self._config, self._ledger
-        slice_of_budget = max(100, (config.run.steps or np.inf) / 200)
-        steps = int(min(ledger.steps_left, slice_of_budget, _MOST_STEPS))
-        epsilon = float(epsilons(config.explore, ledger.steps, ledger.progress, np.zeros(1))[0])
-        context.monitor.record({"actors/epsilon": epsilon})
-        call = "practise", steps, epsilon, ledger.progress, config.lookahead * config.data.record
-        context.supervisor.call(role, *call, then=practised)
-
-    def _study(self, role: Role) -> None:
-        def studied(result: tuple[np.ndarray, int]) -> None:
-            self._q = np.array(result[0])
-            self._ledger.add(updates=result[1], samples=result[1])
-
-        most = int(min(self._ledger.steps_left, _MOST_STEPS))
-        call = "study", next(self._slices), most, self._ledger.progress
-        self._context.supervisor.call(role, *call, then=studied)
-
-    def _setup(self, role: Role) -> Setup:
-        config, tasks, seed = self._config, self._context.tasks, self._ledger.fresh_seed()
-        self._slices = Stream(self._context.datasets, tasks, config, seed).slices()
-        factory = partial(TabularActor, tasks, config.env, config.tabular, self._q, seed)
-        yield "build", with_users_code(config, factory)
+    async def _play(self, actor: Role[TabularActor]) -> TabularOutput:
+        config, counters = self._config, self._counters
+        slice_of_budget = max(100, (config.run.steps or math.inf) / 200)
+        steps = int(min(counters.steps_left, slice_of_budget, _MOST_STEPS))
+        epsilon = float(epsilons(config.explore, counters.steps, counters.progress, np.zeros(1))[0])
+        self._context.monitor.record({"actors/epsilon": epsilon})
+        lookahead = config.lookahead if config.data.record else 0
+        return await actor.call(TabularActor.play, steps, epsilon, counters.progress, lookahead)

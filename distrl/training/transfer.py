@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from distrl.config.schema import Config
 from distrl.errors import InputError
-from distrl.experience import Arrays, TaskSpec
+from distrl.experience import Arrays
 from distrl.storage.checkpoints import Checkpoint
+from distrl.tasks.spec import TaskSpec
 
 _TORSO = [f"network.{key}" for key in ("kind", "width", "experts", "center")]
 
 
 def initial_weights(
-    source: Checkpoint, config: Config, tasks: TaskSpec, say: Callable[[str], object]
+    source: Checkpoint, config: Config, spec: TaskSpec, say: Callable[[str], object]
 ) -> Arrays:
     """The torso, and the last layer and mean frame of each game that both runs play."""
-    before, theirs, weights = source.config, source.tasks, source.parts["weights"]
+    before, theirs, weights = source.config, source.spec, source.parts["weights"]
     old, new = before.flat(), config.flat()
     tabular = config.run.agent == "tabular"
     for key in ("run.agent", *(() if tabular else _TORSO)):
@@ -22,29 +25,28 @@ def initial_weights(
             raise InputError(
                 f"run.init_from has {key}={old[key]}, and this run has {new[key]}; make them equal"
             )
-    if (theirs.kind, theirs.size) != (tasks.kind, tasks.size) or (
-        tabular and theirs.actions != tasks.actions
-    ):
+    if theirs.observation != spec.observation or (tabular and theirs.actions != spec.actions):
         raise InputError(f"run.init_from plays {theirs.games[0]}, whose observations differ")
     if tabular:
         return weights
 
     shared = {
-        g: theirs.games.index(game) for g, game in enumerate(tasks.games) if game in theirs.games
+        g: theirs.games.index(game) for g, game in enumerate(spec.games) if game in theirs.games
     }
     taken = {name: array for name, array in weights.items() if name.startswith("torso.")}
-    if "mean_frames" in weights:
-        taken["mean_frames"] = tasks.frames(len(tasks.games))
-        taken["mean_frames"][list(shared)] = weights["mean_frames"][list(shared.values())]
+    for name, by_game in weights.items():
+        if name.startswith("encoder."):  # zeros stand for a game that is still to be measured
+            taken[name] = np.zeros((len(spec.games), *by_game.shape[1:]), by_game.dtype)
+            taken[name][list(shared)] = by_game[list(shared.values())]
     same = (before.head, before.network.dueling) == (config.head, config.network.dueling)
     if config.network.frozen or not same:
         why = "it stays fixed" if config.network.frozen else "its heads have other settings"
         say(f"Starting from the torso of {config.run.init_from}; {why}.")
         return taken
-    shared = {g: at for g, at in shared.items() if tasks.actions[g] == theirs.actions[at]}
+    shared = {g: at for g, at in shared.items() if spec.actions[g] == theirs.actions[at]}
     for game, at in shared.items():
         for name in ("weight", "bias"):
             taken[f"games.layers.{game}.{name}"] = weights[f"games.layers.{at}.{name}"]
-    games = ", ".join(tasks.games[game] for game in shared) or "no game"
+    games = ", ".join(spec.games[game] for game in shared) or "no game"
     say(f"Starting from the torso of {config.run.init_from}, and its heads for {games}.")
     return taken

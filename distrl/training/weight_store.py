@@ -1,25 +1,23 @@
-"""The learner's newest weights, as the driver holds them for those who play."""
+"""The learner's newest weights, held by reference for the roles that play."""
 
-from typing import Any
+from dataclasses import dataclass
 
-from distrl.experience import Arrays, Weights
-from distrl.training.job import Context
+from distrl.experience import Weights
+from distrl.runtime.role import Shared
 
 
+@dataclass
 class WeightStore:
-    def __init__(self, context: Context) -> None:
-        self._ledger, self._pool = context.ledger, context.supervisor.pool
-        self.arrays: Arrays = {}
-        self.version = 0  # the run's updates when they were taken
-        self.steps = 0  # and its steps
-        self.shared: Any = None  # stands for their `Weights` in calls
+    """The weights that the learner published last in this launch."""
 
-    def set(self, arrays: Arrays) -> None:
-        self.arrays = arrays
-        self.version, self.steps = self._ledger.total.updates, self._ledger.steps
-        self.shared = self._pool.share(Weights(self.version, arrays))
+    latest: Shared[Weights] | None = None
+    steps: int = 0  # the run's, when they were taken
 
     @property
-    def missing(self) -> bool:
-        """As after a resume, when there are trained weights but none have come yet."""
-        return self._ledger.total.updates > 0 and not self.version
+    def version(self) -> int:
+        """The run's updates when they were taken, or 0 if there are none."""
+        return self.latest.value.version if self.latest else 0
+
+    def newer_than(self, version: int) -> Weights | None:
+        """A reference to the weights, for a call, unless the role has them already."""
+        return self.latest.reference if self.latest and self.version > version else None

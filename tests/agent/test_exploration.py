@@ -3,9 +3,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from distrl.agent.exploration import Explorer, epsilons, explore, ladder_rungs
+from distrl.agent.exploration import Explorer, epsilons, ladder_rungs
 from distrl.agent.tabular import QTable
 from distrl.config.schema import Explore
+from distrl.tasks.evaluation import epsilon_greedy
 
 
 def test_epsilon_falls_by_steps_or_by_the_budget():
@@ -25,7 +26,7 @@ def test_all_actors_together_make_ape_xs_ladder():
 
 def test_random_actions_are_the_games_own():
     counts = np.tile([3, 18], 5000)
-    actions = explore(np.zeros(10_000, int), 0.5, counts, np.random.default_rng(0))
+    actions = epsilon_greedy(np.zeros(10_000, int), 0.5, counts, np.random.default_rng(0))
     assert set(actions[::2]) == {0, 1, 2} and set(actions[1::2]) == set(range(18))
     assert (actions[::2] == 0).mean() == pytest.approx(0.5 + 0.5 / 3, abs=0.02)
 

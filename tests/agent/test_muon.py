@@ -27,3 +27,13 @@ def test_steps_equal_torchs_muon_and_a_convolution_counts_as_a_matrix():
         theirs.step()
         ours.step([convolution], [gradient.contiguous(memory_format=torch.channels_last)])
     assert (convolution.flatten(1) - matrix).norm() < 0.03 * matrix.norm()  # theirs is bfloat16
+
+
+def test_matrices_of_one_shape_step_together_as_they_do_alone():
+    torch.manual_seed(0)
+    gradients = list(torch.randn(3, 8, 20) * torch.tensor([1, 100, 0.01])[:, None, None])
+    together, alone = ({str(i): torch.zeros(8, 20) for i in range(3)} for _ in range(2))
+    Muon(together, torch.tensor(0.1), 0, torch.float32).step([*together.values()], gradients)
+    for matrix, gradient in zip(alone.values(), gradients, strict=True):
+        Muon(alone, torch.tensor(0.1), 0, torch.float32).step([matrix], [gradient])
+    assert_close(together, alone, atol=1e-4, rtol=1e-3)

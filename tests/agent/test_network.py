@@ -3,19 +3,19 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from distrl.agent import frames
+from distrl.agent import encoders
 from distrl.agent.game_layers import GameLayers
 from distrl.agent.network import QNetwork
 from distrl.agent.torsos.layers import FlattenWithPeaks, Linear, Motion
-from tests.support import fitted
+from tests.support import resolved
 
 GAME = torch.tensor([0, 0, 1, 2])
 
 
 def network(*overrides, precision=torch.float32):
-    config, tasks = fitted("pong", "env.games=freeway,boxing,pong", *overrides)
+    config, task = resolved("pong", "env.games=freeway,boxing,pong", *overrides)
     torch.manual_seed(0)
-    return QNetwork(tasks, config.network, config.head, precision)
+    return QNetwork(task.spec, config.network, config.head, precision)
 
 
 def stacks():
@@ -24,7 +24,7 @@ def stacks():
 
 
 def q_values(net):
-    return net.q_values(net(net.prepare(stacks(), GAME), GAME), GAME)
+    return net.predict(stacks(), GAME)
 
 
 @pytest.mark.parametrize(
@@ -49,16 +49,16 @@ def test_every_torso_gives_each_game_its_own_actions(kind, millions):
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
 def test_frames_are_centred_on_their_own_games_mean(precision):
     net = network("network.kind=resnet_tiny", precision=precision)
-    net.mean_frames.random_(256)
-    expected = (stacks().float() - net.mean_frames[GAME, None].float()) / 32
-    assert torch.equal(net.prepare(stacks(), GAME).float(), expected)
+    net.encoder.mean_frames.random_(256)
+    expected = (stacks().float() - net.encoder.mean_frames[GAME, None].float()) / 32
+    assert torch.equal(net.encoder(stacks(), GAME).float(), expected)
     plain = network("network.center=false", "network.kind=nature")
-    assert_close(plain.prepare(stacks(), GAME), stacks() / 255)
+    assert_close(plain.encoder(stacks(), GAME), stacks() / 255)
 
 
 def test_dueling_averages_over_the_games_own_actions_only():
     net = network("head.kind=mse")
-    raw = net.games.layers[0](net.torso(net.prepare(stacks(), GAME)))[0]
+    raw = net.games.layers[0](net.torso(net.encoder(stacks(), GAME)))[0]
     assert_close(q_values(net)[0, :3], raw[0] + raw[1:] - raw[1:].mean())
 
 
@@ -79,9 +79,23 @@ def test_both_ways_of_applying_the_game_layers_match_a_row_at_a_time():
     rows = [layers.layers[g](row).view(-1, 7) for g, row in zip(game, features, strict=True)]
     expected = torch.stack([F.pad(row, (0, 0, 0, 4 - len(row))) for row in rows])
     gradients = torch.autograd.grad(expected, list(layers.parameters()), weights)
-    for found in (layers.grouped(features, game), layers.dense(features, game)):
-        assert_close(found, expected)
-        assert_close(torch.autograd.grad(found, list(layers.parameters()), weights), gradients)
+    assert_close(found := layers(features, game), expected)
+    assert_close(torch.autograd.grad(found, list(layers.parameters()), weights), gradients)
+    for room in (), (6, 3), (3, 2):
+        layers.stack(*room)
+        assert_close(found := layers(features, game), expected)
+        by_parameter = layers.unstacked(*torch.autograd.grad(found, layers.stacked, weights))
+        assert_close([by_parameter[p] for p in layers.parameters()], list(gradients))
+
+
+def test_dueling_on_the_weights_of_a_large_batch_equals_dueling_on_its_outputs():
+    config, task = resolved("cartpole")
+    net = QNetwork(task.spec, config.network, config.head, torch.float32)
+    x, game, weights = torch.randn(300, 4), torch.zeros(300).long(), torch.randn(300, 2, 51)
+    found, expected = net(x, game), torch.cat([net(part, game[:100]) for part in x.split(100)])
+    assert_close(found, expected)
+    gradients = (torch.autograd.grad(y, list(net.parameters()), weights) for y in (found, expected))
+    assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
 def test_the_fast_linear_layer_is_the_plain_one():
@@ -114,11 +128,11 @@ def test_peaks_follow_the_flat_features_and_ignore_position():
 
 def test_halving_equals_average_pooling(monkeypatch):
     expected = (F.avg_pool2d(stacks().float(), 2) + 0.5).floor().byte()
-    assert torch.equal(frames.halved(stacks()), expected)
-    fast = network().prepare(stacks(), GAME)
-    monkeypatch.setattr(frames, "_is_plain", lambda _: True)
-    assert torch.equal(frames.halved(stacks()), expected)
-    assert torch.equal(network().prepare(stacks(), GAME), fast) and fast.shape == (4, 4, 42, 42)
+    assert (network().encoder.shrink(stacks().numpy()) == expected.numpy()).all()
+    fast = network().encoder(stacks(), GAME)
+    monkeypatch.setattr(encoders, "_is_plain", lambda _: True)
+    assert torch.equal(network().encoder(expected, GAME), fast)
+    assert torch.equal(network().encoder(stacks(), GAME), fast) and fast.shape == (4, 4, 42, 42)
 
 
 @pytest.mark.parametrize(("experts", "slots"), [(1, 121), (2, 61), (4, 31), (8, 16)])

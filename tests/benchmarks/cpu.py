@@ -9,7 +9,7 @@ import torch
 from distrl.runtime.machine import this_machine
 from tests.benchmarks.measuring import dqn, emulator, peer, rate
 from tests.benchmarks.plain import plain_network, plain_update
-from tests.support import fitted
+from tests.support import resolved
 
 ROWS = [(32, 8), (256, 8), (64, 1)]
 PEERS = {
@@ -26,12 +26,12 @@ def floor(batch, ratio, cores, seconds):
     for option, value in {-1: 1 << 30, -3: 32 << 20}.items():  # the allocator settings of the rest
         ctypes.CDLL(None).mallopt(option, value)
     torch.set_num_threads(cores)
-    _, tasks = fitted("dqn")
-    network = plain_network("nature", tasks, 6).to(memory_format=torch.channels_last)
+    _, task = resolved("dqn")
+    network = plain_network("nature", 6).to(memory_format=torch.channels_last)
     stacks = torch.zeros(64, 4, 84, 84, dtype=torch.uint8).to(memory_format=torch.channels_last)
     with torch.inference_mode():
         inference = rate(lambda: network(stacks.float() / 255), len(stacks), seconds / 4)
-    updates = rate(plain_update("nature", tasks, batch, "cpu", tuned=True), batch, seconds / 2)
+    updates = rate(plain_update("nature", task.spec, batch, "cpu", tuned=True), batch, seconds / 2)
     steps = emulator(cores, seconds / 4)
     print(
         f"    bare, a second: {updates:,.0f} samples, {inference:,.0f} actions, {steps:,.0f} steps"

@@ -1,141 +1,108 @@
 """The CUDA checks and the GPU benchmark: python -m tests.benchmarks.gpu [PART...]
 
-`--rehearse` runs the same steps, tiny, on the CPU.
+Each part has a time limit, and together they take under 9 minutes. `--rehearse` runs the same
+steps, tiny, on the CPU.
 """
 
 import argparse
-import multiprocessing
+import os
 import subprocess
 import sys
+import tempfile
 import time
+import traceback
+from pathlib import Path
 
 import torch
 
 from distrl.runtime.machine import this_machine
-from distrl.training import build
-from tests.benchmarks.measuring import dqn, emulator, peer, rate, train
-from tests.benchmarks.plain import plain_update
-from tests.support import ROOT, fitted, random_samples
+from distrl.tasks.atari.catalog import SUITES
+from tests.benchmarks.measuring import emulator, peer
+from tests.support import ROOT, launched, summary_of
 
-PARTS = ("checks", "impala", "resnet50", "sb3", "emulator")
-CHECKS = "tests/roles/test_cuda.py"
-
-
-def learner_settings(torso, options):
-    if torso == "nature":
-        return ["dqn", "learner.batch_size=256"]
-    size = 8 if options.rehearse else 512
-    return [
-        "atari5",
-        f"network.kind={torso}",
-        "network.width=1",
-        "eval.episodes=0",
-        f"learner.batch_size={size}",
-        "env.games=pong,boxing",
-    ]
+GENERALIST = ["pong", "network.width=3", "learner.batch_size=512", "replay.samples_per_step=8"]
+GENERALIST += ["replay.capacity=5e6", "replay.warmup=2e4"]
+NATURE = ["dqn", "learner.batch_size=256", "replay.warmup=2000", "explore.steps=1"]
+TINY = ["replay.warmup=500", "learner.batch_size=32", "replay.capacity=1e4"]
 
 
-def bare_learner(torso, options, compiled, turn, results):
-    """In a process for each torso, since compiling takes longer than measuring."""
-    try:
-        settings = learner_settings(torso, options)
-        config, tasks = fitted(
-            *settings, "actors.envs=4", cores=options.cores, gpus=not options.rehearse
-        )
-        learner, samples = build.learner(config, tasks), random_samples(config, tasks, 1)
-        batch = [column.clone() for column in next(learner.feed.batches(samples))]
-        size, device, bins = (
-            config.learner.batch_size,
-            config.learner.device,
-            learner.online.head.width,
-        )
-        eager = plain_update(torso, tasks, size, device, bins, config.learner.double)
-    finally:
-        compiled.wait()
-    finish = torch.cuda.synchronize if device == "cuda" else lambda: None
-
-    def samples_per_second(work):
-        return rate(lambda: ([work() for _ in range(5)], finish()), 5 * size, 1.5, warm_up=1)
-
-    with turn:
-        results[torso] = (
-            samples_per_second(eager),
-            samples_per_second(lambda: learner.update(*batch)),
-        )
+def checks(options):
+    """Every torso family, head and optimiser, the evaluator, offline training and a resume."""
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/roles/test_cuda.py"]
+    command += ["-n", str(min(5, options.cores))]
+    environment = os.environ | ({"DISTRL_REHEARSE": "1"} if options.rehearse else {})
+    environment |= {"OMP_NUM_THREADS": str(max(1, options.cores // 5))}
+    subprocess.run(command, cwd=ROOT, env=environment, check=True, timeout=190)
+    return "passed"
 
 
-def bare_learners_and_checks(options):
-    """Samples/s by torso, eager and on a batch that stays put; and whether the checks passed."""
-    torsos = [torso for torso in ("impala", "resnet50") if torso in options.parts]
-    torsos += ["nature"] * bool({"sb3", "emulator"} & set(options.parts))
-    spawn = multiprocessing.get_context("spawn")
-    with spawn.Manager() as manager:
-        shared = spawn.Barrier(len(torsos) + 1), spawn.Lock(), manager.dict()
-        jobs = [spawn.Process(target=bare_learner, args=(t, options, *shared)) for t in torsos]
-        for job in jobs:
-            job.start()
-        checks = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--disable-warnings"]
-        failed = "checks" in options.parts and subprocess.call([*checks, CHECKS], cwd=ROOT)
-        shared[0].wait()
-        for job in jobs:
-            job.join()
-        return dict(shared[2]), not failed
+def timed_run(settings, seconds, options):
+    """Trains for `seconds` past its first update. Returns its steps/s, and its start-up time."""
+    settings = [*settings, *(TINY if options.rehearse else []), "eval.episodes=0", "run.minutes=9"]
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.monotonic()
+        with launched(Path(folder, "run"), *settings, "run.log_seconds=0.5") as run:
+            while not any(word in run.output.read_text() for word in ("| training", "bottleneck")):
+                assert run.poll() is None, run.output.read_text()
+                assert time.monotonic() - started < 90, "no update in 90 s"
+                time.sleep(0.2)
+            start_up = time.monotonic() - started
+            time.sleep(seconds)
+            run.terminate()
+            run.wait(20)
+        summary = summary_of(run.run_dir)
+        print(next(line for line in run.output.read_text().splitlines() if "time busy" in line))
+    # The learner's rate bounds it, so steps that actors ran ahead are not counted.
+    return min(summary["steps_per_second"], summary["samples_per_second"] / 8), start_up
 
 
-def fed_learner(torso, eager, resident, options):
-    """Actors play at random, so that only the learner uses the GPU."""
-    settings = [
-        *learner_settings(torso, options),
-        "replay.samples_per_step=8",
-        "explore.kind=random",
-    ]
-    settings += ["actors.inference=cpu", f"actors.count={options.cores // 2}"]
-    fed = train(
-        *settings, "replay.warmup=1000", f"run.steps={1500 + int(resident * options.seconds / 8)}"
-    )
-    speed = fed["samples_per_second"]
+def generalist(options):
+    """57 games on resnet_pool at width 3, with Muon and 8 samples a step."""
+    games = SUITES["atari57"][: 3 if options.rehearse else None]
+    speed, start_up = timed_run([*GENERALIST, f"env.games={','.join(games)}"], 25, options)
+    bare = bare_emulators(games, options.cores)
     return (
-        f"{torso} in a run: {speed:,.0f} samples/s, {speed / resident:.0%} of the batch on the "
-        f"device and {speed / eager:.1f}x eager (time busy: {fed['busy']})"
+        f"{speed:,.0f} steps/s, {speed / bare:.0%} of the bare emulator's {bare:,.0f} (goal 85%); "
+        f"learning starts after {start_up:.0f} s (goal 45)"
     )
 
 
-def sb3(options):
-    device, scale = ("cpu", 0.01) if options.rehearse else ("cuda", 1)
-    theirs = peer("sb3", 256, 8, options.seconds / 2, "--device", device)
-    ours = dqn(256, 8, 15_000 * options.seconds * scale, show=True)
-    return f"batch 256, steps/s: SB3 {theirs:,.0f}; distrl {ours:,.0f}, {ours / theirs:.1f}x"
+def bare_emulators(games, cores):
+    """Steps/s with a process on every core."""
+    with torch.multiprocessing.get_context("spawn").Pool(cores) as pool:
+        jobs = [(1, 0.5, [game], 4) for game in games] * max(1, cores // len(games))
+        speeds = pool.starmap(emulator, jobs, chunksize=1)
+    return cores * len(speeds) / sum(1 / speed for speed in speeds)
 
 
-def emulator_bound(options):
-    bare = emulator(options.cores, options.seconds / 3)
-    ours = dqn(256, 1, 0.6 * bare * options.seconds, show=True)
+def nature(options):
+    """The Nature CNN in float32, at batch 256 and 8 samples a step, beside a tuned SB3."""
+    theirs = peer("sb3", 256, 8, 6, "--device", "cpu" if options.rehearse else "cuda")
+    speed, start_up = timed_run(NATURE, 12, options)
     return (
-        f"1 sample per step, steps/s: emulator {bare:,.0f}; distrl {ours:,.0f}, {ours / bare:.0%}"
+        f"{speed:,.0f} steps/s, {speed / theirs:.1f}x SB3's {theirs:,.0f} (goal 7); "
+        f"learning starts after {start_up:.0f} s"
     )
+
+
+PARTS = {"checks": checks, "generalist": generalist, "nature": nature}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
-    parser.add_argument("--seconds", type=float, default=12)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parser.add_argument("--rehearse", action="store_true")
     options = parser.parse_args()
-    options.cores, started = this_machine().cores, time.monotonic()
-
-    def say(line):
-        print(f"[{time.monotonic() - started:3.0f} s] {line}", flush=True)
-
-    say(f"{'CPU' if options.rehearse else torch.cuda.get_device_name()}, {options.cores} cores")
-    bare, passed = bare_learners_and_checks(options)
-    for torso, (eager, resident) in bare.items():
-        say(f"{torso}, samples/s: eager {eager:,.0f}; batch on the device {resident:,.0f}")
-    for part in options.parts:
-        if part in bare:
-            say(fed_learner(part, *bare[part], options))
-        elif part != "checks":
-            say({"sb3": sb3, "emulator": emulator_bound}[part](options))
-    sys.exit(not passed)
+    options.cores, started, failed = this_machine().cores, time.monotonic(), []
+    print(f"{'CPU' if options.rehearse else torch.cuda.get_device_name()}, {options.cores} cores")
+    for name in options.parts:
+        try:
+            result = PARTS[name](options)
+        except Exception:  # a GPU's time is dear, so the other parts still run
+            result = f"FAILED\n{traceback.format_exc()}"
+            failed.append(name)
+        print(f"[{time.monotonic() - started:3.0f} s] {name}: {result}", flush=True)
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

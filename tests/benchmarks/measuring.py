@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
@@ -16,10 +17,10 @@ from tests.support import ROOT, distrl, summary_of
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
-def train(preset, *overrides):
-    """The summary of a run through the command line and Ray."""
+def train(preset, *overrides, code=ROOT):
+    """The summary of a run through the command line and Ray, by the distrl in `code`."""
     with tempfile.TemporaryDirectory() as run_dir:
-        done = distrl("train", preset, *overrides, "--run-dir", run_dir, cwd=ROOT)
+        done = distrl("train", preset, *overrides, "--run-dir", run_dir, cwd=code)
         assert done.returncode == 0, done.stdout + done.stderr
         shares = done.stdout.partition("time busy: ")[2].partition(")")[0]
         return summary_of(run_dir) | {"busy": shares}
@@ -68,12 +69,19 @@ def rate(work, units, seconds, finish=lambda: None, warm_up=5):
     return calls * units / (time.perf_counter() - started)
 
 
-def emulator(cores, seconds, envs_per_core=8):
-    """Steps/s of Pong under random actions, with nothing else running."""
-    count, rng = envs_per_core * cores, np.random.default_rng(0)
-    envs = AtariVectorEnv("pong", count, num_threads=cores, repeat_action_probability=0.25)
-    envs.reset()
-    return rate(lambda: envs.step(rng.integers(6, size=count)), count, seconds)
+def emulator(cores, seconds, games=("pong",), envs_per_core=8):
+    """Steps/s of ALE's vector env under random actions, if every game gets equally many steps."""
+    count, rng, costs = envs_per_core * cores, np.random.default_rng(0), []
+    for game in games:
+        envs = AtariVectorEnv(game, count, num_threads=cores, repeat_action_probability=0.25)
+        envs.reset()
+        step = partial(_step_at_random, envs, rng)
+        costs.append(1 / rate(step, count, seconds / len(games)))
+    return 1 / np.mean(costs)
+
+
+def _step_at_random(envs, rng):
+    envs.step(rng.integers(envs.single_action_space.n, size=envs.num_envs))
 
 
 def _check_ratio(name, samples, steps, ratio, batch):

@@ -9,17 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from distrl.config.schema import Env
-from distrl.tasks.lookup import describe
+from distrl.tasks.lookup import make_task
 from distrl.tasks.vector import MultiGameVectorEnv
 from tests.benchmarks.measuring import rate, train
 from tests.support import distrl
 
 
 def envs_of(games, each):
-    config, rng = Env(games=games), np.random.default_rng(0)
-    tasks = describe(config)
-    envs = MultiGameVectorEnv(tasks, config, range(len(tasks.games)), each, rng)
-    return envs, lambda: envs.step(rng.integers(tasks.actions[0], size=len(envs.game)))[0]
+    task, rng = make_task(Env(games=games)), np.random.default_rng(0)
+    envs = MultiGameVectorEnv(task, range(len(task.spec.games)), each, rng)
+    return envs, lambda: envs.step(rng.integers(task.spec.actions[0], size=len(envs.game)))[0]
 
 
 def variants():

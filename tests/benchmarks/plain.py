@@ -10,24 +10,24 @@ from distrl.agent.torsos import make_torso
 from distrl.config.schema import Network
 
 
-def plain_network(kind, tasks, outputs):
+def plain_network(kind, outputs):
     """distrl's layers, in PyTorch's own classes."""
-    torso, features = make_torso(Network(kind=kind), tasks)
+    torso, features = make_torso(Network(kind=kind), (4, 84, 84))
     layers = [
         nn.Linear(m.in_features, m.out_features) if isinstance(m, nn.Linear) else m for m in torso
     ]
     return nn.Sequential(*layers, nn.Linear(features, outputs))
 
 
-def plain_update(kind, tasks, size, device, bins=1, double=False, tuned=False):
+def plain_update(kind, spec, size, device, bins=1, double=False, tuned=False):
     """A function that does one update. `tuned` adds channels-last and fused Adam."""
     layout = torch.channels_last if tuned else torch.contiguous_format
-    actions, rows = tasks.actions[0], torch.arange(size, device=device)
-    online = plain_network(kind, tasks, actions * bins).to(device, memory_format=layout)
+    actions, rows = spec.actions[0], torch.arange(size, device=device)
+    online = plain_network(kind, actions * bins).to(device, memory_format=layout)
     target, adam = copy.deepcopy(online), torch.optim.Adam(online.parameters(), fused=tuned or None)
     head = HLGauss(bins=bins).to(device) if bins > 1 else None
     frames = torch.randint(256, (2, size, 4, 84, 84), dtype=torch.uint8, device=device)
-    now, later = (stacks.contiguous(memory_format=layout) for stacks in frames)
+    obs, next_obs = (stacks.contiguous(memory_format=layout) for stacks in frames)
     action, reward = (
         torch.randint(actions, (size,), device=device),
         torch.randn(size, device=device),
@@ -42,10 +42,10 @@ def plain_update(kind, tasks, size, device, bins=1, double=False, tuned=False):
 
     def update():
         with torch.no_grad():
-            following = values(target, later)
-            best = (values(online, later) if double else following).argmax(1)
-            y = reward + 0.99 * following[rows, best]
-        taken = outputs(online, now)[rows, action]
+            next_q = values(target, next_obs)
+            best = (values(online, next_obs) if double else next_q).argmax(1)
+            y = reward + 0.99 * next_q[rows, best]
+        taken = outputs(online, obs)[rows, action]
         if head:
             loss = nn.functional.cross_entropy(taken, head.target(y))
         else:

@@ -7,7 +7,7 @@ from distrl.config import presets, traits
 from distrl.config.loading import load_config, to_commented_yaml, to_yaml
 from distrl.config.schema import Config
 from distrl.tasks.lookup import describe
-from tests.support import fitted
+from tests.support import resolved
 
 
 @pytest.fixture
@@ -21,11 +21,12 @@ def saved(tmp_path):
 
 
 @pytest.mark.parametrize("name", presets.names())
-def test_a_preset_survives_being_printed_and_resolved(name, saved):
+def test_a_preset_survives_being_printed_and_resolved(name, saved, monkeypatch):
+    monkeypatch.setattr("distrl.agent.greedy.cpu_seconds", lambda *_: 1)
     config = load_config(name)
     assert load_config(saved(to_commented_yaml(config))) == config
-    resolved, _ = fitted(name, cores=16, gpus=1)
-    assert fitted(saved(to_yaml(resolved)), gpus=1)[0] == resolved
+    settled, _ = resolved(name, cores=16, gpus=1)
+    assert resolved(saved(to_yaml(settled)), gpus=1)[0] == settled
 
 
 def test_a_printed_offline_preset_leaves_the_games_to_the_data(saved):
@@ -66,8 +67,8 @@ def test_case_and_hyphens_do_not_matter():
 
 def test_game_names_as_people_write_them():
     names = "Pong, ALE/Pong-v5,MsPacman;ms-pacman,Space Invaders,Q*bert,"
-    tasks = describe(load_config("pong", [f"env.games={names}"]).env)
-    assert tasks.games == ("pong", "ms_pacman", "space_invaders", "qbert")
+    spec = describe(load_config("pong", [f"env.games={names}"]).env)
+    assert spec.games == ("pong", "ms_pacman", "space_invaders", "qbert")
 
 
 def test_one_budget_clears_the_presets_other():
@@ -148,7 +149,7 @@ def test_bad_files(saved, content, message):
         ("run.agent=tabular", "discrete states"),
         ("replay.capacity=1e11", "the most that fits is"),
         ("replay.warmup=1e6", "at most 200000"),
-        ("replay.window=100", "would deadlock.*least is 768"),
+        ("replay.window=100", "would deadlock.*least is 1280"),
         ("learner.device=cuda", "set learner.device=cpu"),
         ("actors.inference=gpu", "finds no GPU"),
         ("learner.count=3", "nearest batch is 258"),
@@ -156,26 +157,4 @@ def test_bad_files(saved, content, message):
 )
 def test_bad_settings(overrides, message):
     with pytest.raises(InputError, match=message):
-        fitted("pong", *overrides.split())
-
-
-@pytest.mark.parametrize(
-    ("preset", "cores", "gpus", "expected"),
-    [
-        ("quickstart", 1, 0, ("cpu", 1, 1, 16, "cpu")),
-        ("quickstart", 2, 0, ("cpu", 2, 1, 16, "cpu")),
-        ("quickstart", 8, 0, ("cpu", 6, 2, 16, "cpu")),
-        ("quickstart", 16, 1, ("cuda", 8, 14, 16, "cpu")),
-        ("atari57", 16, 1, ("cuda", 8, 4, 228, "gpu")),
-    ],
-)
-def test_roles_fit_the_machine(preset, cores, gpus, expected):
-    config, _ = fitted(preset, cores=cores, gpus=gpus)
-    learner, actors = config.learner, config.actors
-    assert (
-        learner.device,
-        learner.threads,
-        actors.count,
-        actors.envs,
-        actors.inference,
-    ) == expected
+        resolved("pong", *overrides.split())

@@ -1,5 +1,6 @@
 import gzip
 import json
+from types import SimpleNamespace
 
 import cv2
 import gymnasium
@@ -12,24 +13,18 @@ import distrl
 from distrl.config.schema import Replay
 from distrl.datasets.dataset import Dataset
 from distrl.datasets.importing import import_dataset
-from distrl.replay import codec
-from distrl.replay.shard import Table
+from distrl.replay.decoding import decode
 from tests import support
 
 
 def transitions(location):
-    """Every distinct one-step sample that a replay gives, in order."""
+    """Every one-step transition, in order, and its observation's frames with the one after."""
     dataset = Dataset(location)
-    tasks = dataset.manifest.tasks
-    table = Table(tasks, Replay(n_step=1, gamma=1, clip_rewards=False), seed=0)
-    segments = dataset.read(*dataset.manifest.shards)
-    table.insert(np.arange(len(segments)) + 1, segments)
-    samples = table.sample(np.zeros(200 * len(segments), int))
-    samples = samples[np.unique(samples.key, return_index=True)[1]]
-    codec.decode_windows(
-        samples, tasks.history, frames := tasks.frames(len(samples), tasks.history + 1)
-    )
-    return samples, frames
+    layout, segments = dataset.manifest.tasks.observation, dataset.read(*dataset.manifest.shards)
+    decoded = decode(segments, layout, Replay(n_step=1, gamma=1, clip_rewards=False))
+    columns = {name: column[decoded.is_real] for name, column in decoded.columns.items()}
+    starts = (decoded.bounds[:-1, None] + decoded.positions[:, :-1])[decoded.is_real]
+    return SimpleNamespace(**columns), decoded.frames[starts[:, None] + range(layout.history + 1)]
 
 
 def save(path, array):

@@ -21,7 +21,7 @@ from distrl.replay import files
 from distrl.storage.tensors import checksum
 from distrl.tasks.gym.lake import Lake
 from tests import support
-from tests.support import LOCAL, ROOT, damages, fitted, scalars_of, summary_of
+from tests.support import LOCAL, ROOT, damages, resolved, scalars_of, summary_of
 
 LAKE = Lake.of(gymnasium.make("FrozenLake-v1", is_slippery=False))
 SAVED = ROOT / "tests/fixtures/format-2/cartpole/dataset"
@@ -34,7 +34,7 @@ def everything(location):
 
 
 def one_pass(location, *overrides, seed=0):
-    config, _ = fitted("cartpole", f"data.paths='{location}'", *overrides)
+    config, _ = resolved("cartpole", f"data.paths='{location}'", *overrides)
     dataset, parts = Dataset(location), []
     stream = Stream([dataset], dataset.manifest.tasks, config, seed)
     slices = stream.slices()
@@ -124,10 +124,10 @@ def test_games_come_from_the_datasets_or_choose_among_them(atari_run, tmp_path):
     settings = [*OFFLINE, f"data.paths='{atari_run}'", "run.steps=2", "eval.episodes=0"]
     assert distrl.train("offline", settings, tmp_path / "a")["replay_size"] == 3000
     assert distrl.load(tmp_path / "a").config.env == distrl.load(atari_run).config.env
-    config, tasks = fitted("pong", f"data.paths='{atari_run}'")
+    config, task = resolved("pong", f"data.paths='{atari_run}'")
     recorded = everything(atari_run)
     pong = Counter(recorded[recorded.game == 1].frames.strings())
-    stream = Stream([Dataset(atari_run)], tasks, config, 0)
+    stream = Stream([Dataset(atari_run)], task.spec, config, 0)
     chosen = Segments.concatenate(list(islice(stream.slices(), 2)))
     assert Counter(chosen.frames.strings()) == pong and not chosen.game.any()
     for override, message in [

@@ -13,14 +13,16 @@ import numpy as np
 import ray
 
 import distrl
-from distrl.experience import LearnerOutput, Rollout
+from distrl.experience import Rollout, Segments, Weights
+from distrl.replay.buffer import BufferStats
+from distrl.roles.learner import LearnerOutput
 from distrl.runtime import session
-from distrl.runtime.pool import Worker
 from distrl.runtime.ray_pool import RayPool
-from distrl.training import build
-from distrl.training import launch as training
+from distrl.runtime.worker import Worker
+from distrl.training import build, launch
+from tests.benchmarks.costs import cpu_costs
 from tests.benchmarks.replay import GAMES
-from tests.support import fitted, random_play, scalars_of
+from tests.support import random_play, resolved, scalars_of
 
 ENVS, CAPACITY, WARMUP = 48, 500_000, 50_000
 
@@ -31,36 +33,45 @@ class Recording:
     def __init__(self, segments, steps_per_second):
         self.segments, self.speed = segments, steps_per_second
 
-    def load(self, weights):
+    def open(self, group, games):
         pass
 
-    def collect(self, count, *_):
-        time.sleep(count * ENVS * 8 / self.speed)
-        return Rollout(self.segments[np.arange(count * ENVS) % len(self.segments)], [])
+    def collect(self, assignment, *_):
+        time.sleep(assignment.most_segments * 8 / self.speed)
+        copies = -(-assignment.most_segments // len(self.segments))
+        return Rollout(Segments.concatenate([self.segments] * copies)[: assignment.most_segments])
 
 
 class IdleLearner:
-    def __init__(self, samples_per_second):
-        self.speed, self.rng = samples_per_second, np.random.default_rng(0)
+    """Takes its deliveries, and as long as a real learner would."""
 
-    def train(self, samples, progress):
-        time.sleep(len(samples) / self.speed)
-        return LearnerOutput(*self.rng.random((2, len(samples))), {})
+    def __init__(self, updates_per_second):
+        self.speed = updates_per_second
 
-    def weights(self):
-        return {"weights": np.zeros(1000)}
+    def add(self, *deliveries):
+        return BufferStats(CAPACITY, CAPACITY, is_full=False)
+
+    def train(self, updates, progress, *deliveries):
+        time.sleep(updates / self.speed)
+        return LearnerOutput({}, {}, self.add())
+
+    def weights(self, version):
+        return Weights(version, {"weights": np.zeros(1000)})
 
     def state(self):
-        return {"weights": self.weights()}
+        return {"weights": self.weights(0).arrays}
+
+    def priorities(self):
+        return {}
 
 
 @ray.remote(num_cpus=0, max_concurrency=200)
 class Host:
     def __init__(self):
-        self.shells = {}
+        self.workers = {}
 
-    def call(self, name, *call):
-        return self.shells.setdefault(name, Worker()).call(*call)
+    def call(self, method, name, *args):
+        return self.workers.setdefault(name, Worker()).call(method, *args)
 
 
 class SwarmPool(RayPool):
@@ -68,13 +79,13 @@ class SwarmPool(RayPool):
         super().__init__(*args, **options)
         self.guests = zip(itertools.cycle([Host.remote() for _ in range(4)]), itertools.count())
 
-    def spawn(self, needs, node):
-        return next(self.guests) if needs.kind == "actor" else super().spawn(needs, node)
+    def spawn(self, spec, node):
+        return next(self.guests) if spec.name == "actor" else super().spawn(spec, node)
 
-    def submit(self, handle, *call):
+    def submit(self, handle, method, args, done):
         if isinstance(handle, tuple):
-            return handle[0].call.remote(handle[1], *call)
-        return super().submit(handle, *call)
+            handle, args = handle[0], (handle[1], *args)
+        super().submit(handle, method, args, done)
 
     def kill(self, handle):
         if not isinstance(handle, tuple):
@@ -82,9 +93,14 @@ class SwarmPool(RayPool):
 
 
 def swarm(run_dir, actors, steps, ratio, actor_speed, learner_speed):
-    settings = [f"env.games={GAMES}", f"actors.envs={ENVS}", "network.center=false"]
-    config, tasks = fitted("pong", *settings, "actors.envs=12")
-    recorded = random_play(config, tasks, segments=30)[-2 * ENVS :]
+    settings = [
+        f"env.games={GAMES}",
+        f"actors.envs={ENVS}",
+        "actors.envs_per_game=4",
+        "network.center=false",
+    ]
+    config, task = resolved("pong", *settings, "actors.envs_per_game=1")
+    recorded = random_play(config, task, segments=30)[-2 * ENVS :]
     settings += [f"actors.count={actors}", f"run.steps={steps}", "learner.device=cpu"]
     settings += [
         f"replay.capacity={CAPACITY}",
@@ -95,9 +111,10 @@ def swarm(run_dir, actors, steps, ratio, actor_speed, learner_speed):
     settings += ["eval.episodes=0"]
     with (
         mock.patch.object(session, "RayPool", SwarmPool),
-        mock.patch.object(training, "_processes", lambda _: 7),
+        mock.patch.object(launch, "_processes", lambda _: 7),
         mock.patch.object(build, "actor", lambda *_: Recording(recorded, actor_speed)),
-        mock.patch.object(build, "learner", lambda *_: IdleLearner(learner_speed)),
+        mock.patch.object(build, "learner", lambda *_: IdleLearner(learner_speed / 512)),
+        cpu_costs() as costs,
     ):
         summary = distrl.train("pong", settings, run_dir)
 
@@ -110,6 +127,8 @@ def swarm(run_dir, actors, steps, ratio, actor_speed, learner_speed):
     )
     print(f"{min(ratios):.3f} to {max(ratios):.3f} of its setting; the full replay holds")
     print(f"{min(full) / 1e6:.0f} to {max(full) / 1e6:.0f} MB")
+    each_step = ", ".join(f"{name} {x:.2f}" for name, x in costs.per("env_steps").items())
+    print(f"{summary['steps_per_second']:,.0f} steps/s; microseconds of CPU a step: {each_step}")
     assert all(abs(each - 1) < 0.05 for each in ratios)
     assert max(n for _, n in scalars["replay/size"]) <= CAPACITY and max(full) < 1.05 * min(full)
     assert summary["restarts"] == 0
@@ -118,9 +137,9 @@ def swarm(run_dir, actors, steps, ratio, actor_speed, learner_speed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--actors", type=int, default=256)
-    parser.add_argument("--steps", type=int, default=8_000_000)
-    parser.add_argument("--ratio", type=float, default=1)
+    parser.add_argument("--steps", type=int, default=40_000_000)
+    parser.add_argument("--ratio", type=float, default=4)
     parser.add_argument("--actor-speed", type=float, default=2000, help="steps/s of each")
-    parser.add_argument("--learner-speed", type=float, default=50_000, help="samples/s")
+    parser.add_argument("--learner-speed", type=float, default=2_000_000, help="samples/s")
     with tempfile.TemporaryDirectory() as folder:
         swarm(folder, **vars(parser.parse_args()))

@@ -6,21 +6,34 @@ import pytest
 from distrl.config.schema import Env
 from distrl.errors import PeerLostError
 from distrl.experience import Segments, Weights
-from distrl.roles.evaluator import Evaluation
+from distrl.roles.actor import Assignment
 from distrl.roles.inference import InferenceClient
-from distrl.tasks.lookup import describe
+from distrl.tasks.evaluation import Evaluation
+from distrl.tasks.lookup import make_task
 from distrl.training import build
-from tests.support import fitted
+from tests.support import resolved
 
-SETTINGS = ["env.games=freeway,boxing,pong", "actors.envs=6", "learner.precision=float32"]
+SETTINGS = ["env.games=freeway,boxing,pong", "actors.envs_per_game=1", "learner.precision=float32"]
 
 
 def served(*overrides):
-    config, tasks = fitted("pong", *SETTINGS, "actors.inference=service", *overrides)
-    weights = Weights(7, build.learner(config, tasks).weights())
-    service = build.inference(config, tasks)
+    config, task = resolved("pong", *SETTINGS, "actors.inference=service", *overrides)
+    weights = Weights(7, build.optimisation(config, task).online.arrays())
+    service = build.inference(config, task)
     service.load(weights)
-    return config, tasks, weights, InferenceClient(lambda _, *a: lambda: service.q_values(*a))
+    return config, task, weights, InferenceClient(lambda *a: lambda: service.q_values(*a))
+
+
+def actor(config, task, inference="service"):
+    """With the first game as group 0, and the others as group 1."""
+    made = build.actor(config.with_values(actors={"inference": inference}), task, seed=0)
+    made.open(0, [0])
+    made.open(1, range(1, len(task.spec.games)))
+    return made
+
+
+def both(segments, epsilon=0):
+    return Assignment([0, 1], segments, np.full((2, 1), epsilon))
 
 
 def rows(segments):
@@ -29,25 +42,30 @@ def rows(segments):
 
 
 def test_games_share_steps_evenly_and_use_their_own_actions():
-    config, tasks = fitted("pong", *SETTINGS, "actors.envs=2", "explore.repeat=1")
-    actor = build.actor(config, tasks, seed=0)
-    actor.load(Weights(7, build.learner(config, tasks).weights()))
-    segments = actor.collect(20, np.array([0.5])).segments
+    config, task, weights, _ = served("explore.repeat=1")
+    segments = actor(config, task, "cpu").collect(both(20, 0.5), weights).segments
     assert np.bincount(segments.game).tolist() == [20, 20, 20] and set(segments.version) == {7}
     assert [segments.actions[segments.game == game].max() for game in range(3)] == [2, 17, 5]
 
 
+def test_a_group_goes_on_where_it_waited():
+    config, task, weights, _ = served("env.sticky=0")
+    steady, turning = (actor(config, task, "cpu") for _ in range(2))
+    turns = [Assignment([group], 2, np.zeros((1, 1))) for group in (0, 1, 1, 0)]
+    found = Segments.concatenate([turning.collect(turn, weights).segments for turn in turns])
+    assert rows(found) == rows(steady.collect(both(4), weights).segments)
+
+
 def test_the_service_picks_the_actions_that_the_actors_own_network_would():
-    config, tasks, weights, client = served("env.sticky=0", "env.games=freeway,breakout")
-    local = build.actor(config.with_values(actors={"inference": "cpu"}), tasks, seed=0)
-    local.load(weights)
-    greedy = np.zeros(config.actors.envs // 2)
-    remote = build.actor(config, tasks, seed=0).collect(2, greedy, (7, client))
-    assert rows(remote.segments) == rows(local.collect(2, greedy).segments)
+    config, task, weights, client = served("env.sticky=0", "env.games=freeway,breakout")
+    remote = actor(config, task).collect(both(2), None, (7, client))
+    assert rows(remote.segments) == rows(
+        actor(config, task, "cpu").collect(both(2), weights).segments
+    )
 
 
-def test_a_round_cut_short_loses_no_step():
-    config, tasks, _, client = served("env.sticky=0")
+def test_a_rollout_cut_short_loses_no_step():
+    config, task, _, client = served("env.sticky=0")
     calls = iter(range(1000))
 
     def flaky(*call):
@@ -55,11 +73,11 @@ def test_a_round_cut_short_loses_no_step():
             raise PeerLostError("gone")
         return client.send(*call)
 
-    steady, cut = (build.actor(config, tasks, seed=0) for _ in range(2))
+    steady, cut = (actor(config, task) for _ in range(2))
     with pytest.raises(PeerLostError):
-        cut.collect(3, np.zeros(2), (7, InferenceClient(flaky)))
-    found = [cut.collect(count, np.zeros(2), (7, client)).segments for count in (1, 2)]
-    expected = steady.collect(3, np.zeros(2), (7, client)).segments
+        cut.collect(both(3), None, (7, InferenceClient(flaky)))
+    found = [cut.collect(both(count), None, (7, client)).segments for count in (1, 2)]
+    expected = steady.collect(both(3), None, (7, client)).segments
     assert rows(Segments.concatenate(found)) == rows(expected)
 
 
@@ -75,15 +93,14 @@ def test_batched_requests_each_get_their_own_answer():
 
 
 def test_evaluation_does_not_favour_short_games():
-    config = Env(games="CartPole-v1")
+    task = make_task(Env(games="CartPole-v1"))
 
     def balance_if_leaning_right(observations, _):
         falling = observations[:, 0, 2] + observations[:, 0, 3]
         return np.stack([-falling, falling], 1) * (observations[:, :, 0] > 0)
 
     def scores(episodes):
-        played = Evaluation(describe(config), config, balance_if_leaning_right, episodes, seed=0)
-        return played.finish()["CartPole-v1"]
+        return Evaluation(task, balance_if_leaning_right, episodes, seed=0).finish()["CartPole-v1"]
 
     # The same seed starts the same 32 envs, and each must finish its first game.
     few, many = scores(32), scores(70)

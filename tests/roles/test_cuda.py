@@ -1,94 +1,115 @@
-"""The CUDA path against eager float32 on the CPU."""
+"""The CUDA path against eager float32 on the CPU. With one seed, both draw the same samples.
+
+With DISTRL_REHEARSE set, these run on the CPU alone, which checks only the tests themselves.
+"""
+
+import os
 
 import numpy as np
 import pytest
 import torch
 
+import distrl
 from distrl.agent.greedy import Greedy
-from distrl.roles.feed import CudaFeed, Feed
-from distrl.training import build
-from tests.support import fitted, random_samples
+from tests.support import fed_learner, random_play, resolved, scalars_of
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICE = "cpu" if "DISTRL_REHEARSE" in os.environ else "cuda"
+pytestmark = pytest.mark.skipif(
+    DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a GPU"
+)
 SETTINGS = ["env.games=pong,boxing,breakout", "actors.envs=6", "learner.target_updates=5"]
-SETTINGS += ["learner.optimiser=adam"]
+SETTINGS += ["learner.optimiser=adam", "learner.lr=1e-4", "learner.batch_size=32"]
+SETTINGS += ["actors.inference=cpu", "learner.precision=float32", "learner.compile=false"]
+# Else rounding in a priority could make the two draw different samples.
+SETTINGS += ["replay.priority_exponent=0", "replay.capacity=10_000"]
 
 
-def learner(*overrides):
-    config, tasks = fitted("pong", *SETTINGS, "learner.lr=1e-4", *overrides, cores=8, gpus=1)
-    return config, tasks, build.learner(config, tasks)
+def learner(device, *overrides):
+    config, task = resolved("pong", *SETTINGS, f"learner.device={device}", *overrides, gpus=1)
+    made = fed_learner(config, task, random_play(config, task, 6))
+    made._rng = np.random.default_rng(0)  # a learner on a GPU has drawn some to warm up
+    return config, task, made
 
 
 def relative(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
-def flat(arrays):
-    return np.concatenate([a.ravel() for name, a in arrays.items() if name != "mean_frames"])
+def flat(learner):
+    arrays = learner.weights(0).arrays
+    return np.concatenate([a.ravel() for name, a in arrays.items() if "encoder" not in name])
 
 
 @pytest.fixture(autouse=True)
-def full_precision():
+def full_precision(monkeypatch):
     torch.set_float32_matmul_precision("highest")
-
-
-def test_the_feed_delivers_every_batch_while_the_gpu_lags():
-    config, tasks = fitted("pong", *SETTINGS, "learner.batch_size=256")
-    samples = random_samples(config, tasks, batches=11)
-    fast = CudaFeed(tasks, 3, 256, torch.device("cuda"), threads=3)
-    expected = list(Feed(tasks, 3, 256, torch.device("cpu")).batches(samples))
-    for count in (11, 1, 2, 11):
-        found = []
-        for batch in fast.batches(samples[: count * 256]):
-            torch.cuda._sleep(20_000_000)
-            found.append([column.clone() for column in batch])
-        for ours, theirs in zip(found, expected[:count], strict=True):
-            assert all(torch.equal(a.cpu(), b) for a, b in zip(ours, theirs, strict=True))
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
 @pytest.mark.parametrize(
     ("overrides", "tolerance"),
     [
-        (["learner.precision=float32", "learner.compile=false", "learner.max_grad_norm=1"], 0.02),
-        (["learner.precision=float32", "learner.compile=false", "head.kind=mse"], 0.02),
-        (["learner.precision=float32", "learner.compile=false", "learner.optimiser=muon"], 0.1),
-        (["learner.precision=float32", "head.kind=c51", "learner.cql=1"], 0.02),
-        (["learner.precision=bfloat16"], 0.15),
+        ("learner.compile=true learner.cql=1", 0.02),
+        ("learner.compile=true learner.precision=bfloat16 learner.optimiser=muon", 0.3),
+        ("learner.optimiser=muon learner.max_grad_norm=1", 0.1),
+        ("network.kind=nature head.kind=mse learner.targets=sarsa", 0.02),
+        ("network.kind=resnet_mini head.kind=c51", 0.02),
+        ("network.kind=resnet_tiny head.kind=two_hot", 0.02),
+        ("network.kind=impala network.experts=2 head.kind=softmax_mse", 0.02),
+        ("network.kind=resnet18 learner.batch_size=6", 0.1),
+        ("env.games=CartPole-v1 head.kind=one_hot", 0.05),
+        ("env.games=FrozenLake-v1", 0.02),
     ],
 )
-def test_graphed_updates_match_eager_float32(overrides, tolerance, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    config, tasks, plain = learner(*overrides, "learner.device=cpu", "learner.precision=float32")
-    _, _, fast = learner(*overrides, "learner.device=cuda")
-    samples, before = random_samples(config, tasks, batches=12), flat(plain.weights())
-    for each in (plain, fast):
-        each.measure_frames(samples)
+def test_graphed_updates_match_eager_float32(overrides, tolerance):
+    *_, plain = learner("cpu", *overrides.split(), "learner.precision=float32")
+    *_, fast = learner(DEVICE, *overrides.split())
+    before = flat(plain)
     for progress in (0, 1):  # the graph must follow the learning rate and the target's copies
-        expected, found = plain.train(samples, progress), fast.train(samples, progress)
+        expected, found = plain.train(6, progress), fast.train(6, progress)
         assert found.metrics["loss"] == pytest.approx(expected.metrics["loss"], rel=tolerance)
-        assert relative(found.errors, expected.errors) < tolerance * 2
-    assert relative(flat(fast.weights()) - before, flat(plain.weights()) - before) < tolerance
+    assert relative(flat(fast) - before, flat(plain) - before) < tolerance
 
 
-def test_a_restored_learner_goes_on_as_the_first_does():
-    config, tasks, first = learner("learner.compile=false", "learner.precision=float32")
-    _, _, second = learner("learner.compile=false", "learner.precision=float32", "run.seed=1")
-    samples = random_samples(config, tasks, batches=7)
-    first.train(samples, 0)
+def test_a_graph_writes_priorities_and_a_restored_learner_goes_on_as_the_first_does():
+    *_, first = learner(DEVICE, "replay.priority_exponent=0.5")
+    *_, second = learner(DEVICE, "replay.priority_exponent=0.5", "run.seed=1")
+    first.train(5, 0)
+    early = first.priorities()["priority"]
+    first.train(5, 0)
+    assert 0 < (first.priorities()["priority"] == 1).sum() < (early == 1).sum()
     second.load_state(first.state())
-    assert relative(second.train(samples, 0).errors, first.train(samples, 0).errors) < 0.01
+    second.load_priorities(first.priorities())
+    second.measure_inputs()
+    first._rng, second._rng = np.random.default_rng(1), np.random.default_rng(1)
+    assert second.train(1, 0).metrics == pytest.approx(first.train(1, 0).metrics, rel=0.01)
 
 
 def test_graphed_inference_follows_new_weights_and_overlapping_batches():
-    config, tasks, trained = learner("learner.device=cpu", "head.kind=mse")
+    config, task, trained = learner("cpu", "head.kind=mse")
     plain, fast = (
-        Greedy(tasks, config.network, config.head, d, "float32") for d in ("cpu", "cuda")
+        Greedy(task.spec, config.network, config.head, d, "float32") for d in ("cpu", DEVICE)
     )
     rng, game = np.random.default_rng(0), np.arange(6) % 3
     for step in range(8):
-        weights = {k: a * np.float32(1 + step / 10) for k, a in trained.weights().items()}
+        weights = {k: a * np.float32(1 + step / 10) for k, a in trained.weights(0).arrays.items()}
         plain.load(weights)
         fast.load(weights)
         halves = rng.integers(256, size=(2, 6, 4, 84, 84), dtype=np.uint8)
         for half, result in [(half, fast.submit(half, game)) for half in halves]:
             np.testing.assert_allclose(result(), plain.submit(half, game)(), atol=0.02)
+
+
+def test_a_run_is_evaluated_resumed_and_learnt_from_offline(tmp_path):
+    inference = "gpu" if DEVICE == "cuda" else "service"
+    both = [*SETTINGS, f"learner.device={DEVICE}", f"actors.inference={inference}"]
+    both += ["replay.priority_exponent=0.5", "eval.steps=1000", "eval.episodes=1"]
+    both += ["env.max_frames=400", "actors.count=1", "actors.threads=2"]
+    online = [*both, "replay.warmup=500", "replay.samples_per_step=1", "data.record=true"]
+    for steps in (1200, 2400):
+        summary = distrl.train("pong", [*online, f"run.steps={steps}"], tmp_path / "online")
+        assert summary["evaluation"]["step"] == summary["replay_size"] == steps
+    assert scalars_of(tmp_path / "online")["replay/buffer_size"][-1][1] > 2000
+    offline = [*both, f"data.paths={tmp_path / 'online'}", "run.steps=30", "learner.buffer_gb=2e-3"]
+    summary = distrl.train("offline", [*offline, "run.driver=local"], tmp_path / "offline")
+    assert summary["evaluation"]["updates"] == 30 and len(summary["scores"]) == 3

@@ -1,175 +1,171 @@
-import copy
 import multiprocessing
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-from distrl.agent.loss import observations
+from distrl.agent.losses import make_loss
+from distrl.agent.network import QNetwork
+from distrl.agent.optimisation import Optimisation
 from distrl.errors import DivergedError
+from distrl.replay.decoding import decode
+from distrl.roles.learner import BufferPlan, Learner
 from distrl.training import build
-from tests.support import fitted, random_samples
+from tests.support import (
+    assert_same_step,
+    delivery,
+    fed_learner,
+    random_batches,
+    random_play,
+    resolved,
+)
 
 SETTINGS = ["env.games=freeway,boxing,pong", "actors.envs=3", "learner.batch_size=32"]
 SETTINGS += ["learner.precision=float32", "learner.target_updates=3", "learner.lr=1e-4"]
-SETTINGS += ["learner.optimiser=adam", "replay.n_step=3", "head.v_min=-3", "head.v_max=3"]
+SETTINGS += ["learner.optimiser=adam", "head.v_min=-3", "head.v_max=3"]
 
 
 def setup(*overrides):
-    config, tasks = fitted("pong", *SETTINGS, *overrides)
-    samples = random_samples(config, tasks, batches=7)
-    rng = np.random.default_rng(0)
-    samples.reward, samples.weight = (
-        rng.uniform(-1, 1, len(samples)).astype("f"),
-        rng.random(len(samples), "f"),
+    config, task = resolved("pong", *SETTINGS, *overrides)
+    return config, task, random_play(config, task, 4)
+
+
+def test_an_update_gives_the_samples_that_it_drew_their_td_errors():
+    learner = fed_learner(*setup("replay.priority_exponent=0.5"))
+    game, uniform = learner._games_of(1)[0], learner._uniform(1)[0]
+    index, _ = learner.sample(game, uniform)
+    errors = learner.update(game, uniform)["td_error"].clamp_min(1e-4)
+    leaves = learner.buffer._trees.leaves
+    torch.testing.assert_close(leaves[index], errors.sqrt(), atol=1e-4, rtol=0)
+    assert (leaves == 1).sum() == 96 - len(index.unique())
+
+
+@pytest.mark.parametrize(("games", "batch", "at_once"), [(5, 32, 5), (57, 32, 57), (6, 30, 4)])
+def test_games_get_equal_shares_in_sorted_rows(games, batch, at_once):
+    names = ",".join(f"asteroids_m{mode // 2}_d{mode % 2 * 3}" for mode in range(games))
+    settings = [f"learner.batch_size={batch}", f"learner.games_per_batch={at_once}"]
+    config, task = resolved("pong", f"env.games={names}", "head.kind=mse", *settings)
+    rows = build.learner(config, task, 0)._games_of(570).numpy()
+    assert np.bincount(rows.ravel()) == pytest.approx([570 * batch / games] * games, rel=0.02)
+    counts = [np.unique(each, return_counts=True)[1] for each in rows]
+    assert {len(each) for each in counts} == {min(at_once, batch)} and (np.diff(rows) >= 0).all()
+    assert max(map(np.ptp, counts)) <= 1
+
+
+def test_a_game_s_mean_frame_is_measured_once_when_its_data_comes():
+    config, task, segments = setup("network.kind=resnet_tiny", "replay.priority_exponent=0")
+    learner, counts = build.learner(config, task, 0), np.zeros(3, int)
+    learner.train(1, 0, delivery(segments[segments.game < 2], counts))
+    first = learner.weights(0).arrays["encoder.mean_frames"]
+    assert first.any(axis=(1, 2)).tolist() == [True, True, False]
+    learner.train(1, 0, delivery(segments, counts))
+    means = learner.weights(0).arrays["encoder.mean_frames"]
+    assert (means[:2] == first[:2]).all()
+    assert (learner.optimisation.target.encoder.mean_frames.numpy() == means).all()
+    for game in range(3):
+        decoded = decode(segments[segments.game == game], task.spec.observation, config.replay)
+        newest = decoded.frames[(decoded.bounds[:-1, None] + decoded.positions[:, :-1] + 3).ravel()]
+        assert np.abs(newest.mean(0) - means[game]).mean() < 0.6
+
+
+def test_divergence_is_named_and_never_saved():
+    learner = fed_learner(*setup("head.kind=mse", "learner.lr=1e9", "network.kind=nature"))
+    with pytest.raises(DivergedError, match=r"not finite at update \d.*lower learner.lr"):
+        learner.train(7, 0)
+    with pytest.raises(DivergedError):
+        learner.state()
+
+
+def test_the_sampling_and_the_loss_compile_whole_and_match_eager_updates():
+    config, task, segments = setup("learner.cql=0.5", "learner.batch_size=8")
+    plain, fast = (fed_learner(config, task, segments) for _ in range(2))
+    fast.optimisation.stack_game_layers(8, 3)  # as on a GPU
+    for each in (plain, fast):
+        each.measure_inputs()
+    fast.compile(fullgraph=True)
+    before = plain.weights(0).arrays
+    expected, found = plain.train(4, 0), fast.train(4, 0)
+    assert found.metrics == pytest.approx(expected.metrics, rel=1e-3, abs=1e-5)
+    np.testing.assert_allclose(
+        *(each.priorities()["priority"] for each in (fast, plain)), atol=2e-3
     )
-    return config, tasks, samples
+    assert_same_step(fast.weights(0).arrays, plain.weights(0).arrays, before)
 
 
-def assert_same_step(found, expected, before):
-    """As whole vectors: where a gradient is rounding noise, Adam magnifies it."""
-    ours, theirs = (
-        np.concatenate([(arrays[name] - before[name].astype("f")).ravel() for name in before])
-        for arrays in (found, expected)
-    )
-    assert np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs)
+class OnlyOnDevice(TorchDispatchMode):
+    """Fails on any operation with a tensor on the host. A CUDA graph could not record it."""
 
+    operations = 0
 
-def textbook(learner, config, samples):
-    """A sample at a time, with torch's own Adam."""
-    online = copy.deepcopy(learner.online)
-    target, head = copy.deepcopy(online), online.head
-    adam = torch.optim.Adam(online.parameters(), config.learner.lr, eps=config.learner.adam_eps)
-
-    def outputs(network, stack, game):
-        inputs = network.prepare(stack[None], game[None])
-        return network(inputs, game[None])[0, : online.tasks.actions[game]]
-
-    errors = []
-    for update, batch in enumerate(learner.feed.batches(samples), 1):
-        adam.zero_grad()
-        for now, later, game, action, logged, reward, discount, weight in zip(
-            *observations(batch, 4), *batch[2:], strict=True
-        ):
-            with torch.no_grad():
-                chooser = online if config.learner.double else target
-                best = head.value(outputs(chooser, later, game)).argmax()
-                best = logged if config.learner.targets == "sarsa" and logged >= 0 else best
-                y = reward + discount * head.value(outputs(target, later, game))[best]
-            taken = (every := outputs(online, now, game))[action]
-            if config.head.kind == "mse":
-                loss = (taken[0] - y) ** 2
-            else:
-                loss = torch.nn.functional.cross_entropy(taken, head.target(y))
-            loss = loss - config.learner.cql * head.value(every).log_softmax(0)[action]
-            (loss * weight / 32).backward()
-            errors.append(abs(y - head.value(taken).item()))
-        norm = torch.nn.utils.clip_grad_norm_(
-            online.parameters(), config.learner.max_grad_norm or 1e9
-        )
-        adam.step()
-        if update % 3 == 0:
-            target = copy.deepcopy(online)
-    return online.arrays(), np.array(errors), norm.item()
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        tensors = [x for x in tree_leaves([args, kwargs, result]) if isinstance(x, torch.Tensor)]
+        assert all(tensor.is_meta or tensor.ndim == 0 for tensor in tensors), function
+        self.operations += 1
+        return result
 
 
 @pytest.mark.parametrize(
     "overrides",
     [
-        ["learner.threads=1", "learner.games_per_batch=2"],
-        ["learner.threads=2"],
-        ["learner.threads=1", "learner.cql=0.5", "learner.targets=sarsa"],
-        ["learner.threads=2", "learner.max_grad_norm=0.1", "head.kind=mse", "learner.double=false"],
+        "learner.optimiser=muon learner.max_grad_norm=1 learner.cql=1 head.squash=0.5",
+        "network.kind=nature head.kind=mse learner.targets=sarsa replay.priority_exponent=0",
+        "network.kind=impala network.experts=2 head.kind=c51",
+        "network.kind=resnet18 head.kind=two_hot learner.double=false",
+        "env.games=CartPole-v1 head.kind=one_hot",
+        "env.games=FrozenLake-v1 head.kind=softmax_mse",
     ],
 )
-def test_updates_match_the_textbook(overrides):
-    config, tasks, samples = setup(*overrides)
-    plain = build.learner(config.with_values(learner={"threads": 1}), tasks)
-    learner = build.learner(config, tasks)
-    for each in (plain, learner):
-        each.measure_frames(samples)
-    before = learner.weights()
-    weights, errors, last_norm = textbook(plain, config, samples)
-    lessons = [learner.train(part, 0) for part in (samples[:64], samples[64:192], samples[192:])]
-    np.testing.assert_allclose(np.concatenate([each.errors for each in lessons]), errors, atol=5e-3)
-    assert lessons[-1].metrics["grad_norm"] == pytest.approx(last_norm, rel=0.01)
-    assert_same_step(learner.weights(), weights, before)
+def test_a_whole_update_compiles_and_reads_nothing_on_the_host(overrides, monkeypatch):
+    # The meta device has shapes and no data, so any read of a value fails.
+    def fused_adam(*tensors, lr, **_):  # the meta device lacks this one kernel
+        assert all(tensor.is_meta for tensor in tree_leaves([tensors, lr]))
+
+    monkeypatch.setattr(torch, "_fused_adam_", fused_adam)
+    config, task = resolved("pong", *SETTINGS, *overrides.split())
+    network = QNetwork(task.spec, config.network, config.head, torch.float32).to("meta")
+    optimisation = Optimisation(network, make_loss(config.learner, "q_learning"), config.learner)
+    learner = Learner(optimisation, config.learner, config.replay, BufferPlan(100, 3, True, 0), 0)
+    game, uniform = learner._games_of(1)[0], learner._uniform(1)[0]
+    with OnlyOnDevice() as mode:
+        metrics = learner.update(game, uniform)
+        optimisation.copy_to_target()
+    assert mode.operations > 100 and metrics["means"].shape == (5,)
+    with pytest.raises(RuntimeError, match="meta"):
+        metrics["grad_norm"].item()
+    torch.compiler.reset()
+    learner.compile(fullgraph=True, backend="eager")
+    assert learner.update(game, uniform).keys() == metrics.keys()
 
 
-def test_stepping_aside_changes_nothing_under_muon_in_bfloat16():
-    config, tasks, samples = setup("learner.optimiser=muon", "learner.precision=bfloat16")
-    plain, fast = (build.learner(config.with_values(learner={"threads": n}), tasks) for n in (1, 2))
-    before = plain.weights()
-    expected, found = plain.train(samples, 0), fast.train(samples, 0)
-    assert found.metrics == pytest.approx(expected.metrics, rel=1e-3)
-    assert_same_step(fast.weights(), plain.weights(), before)
-
-
-def test_a_restored_learner_goes_on_bit_for_bit():
-    config, tasks, samples = setup("learner.precision=bfloat16", "learner.threads=2")
-    first = build.learner(config, tasks)
-    first.measure_frames(samples)
-    first.train(samples, 0)
-    second = build.learner(config.with_values(run={"seed": 9}), tasks)
-    second.load_state(first.state())
-    np.testing.assert_equal(second.train(samples, 0.5), first.train(samples, 0.5))
-    np.testing.assert_equal(second.state(), first.state())
-
-
-def test_the_learning_rate_falls_with_progress():
-    config, tasks, samples = setup("learner.final_lr_scale=0")
-    learner = build.learner(config, tasks)
-    before = learner.weights()
-    learner.train(samples, progress=1)
-    np.testing.assert_equal(learner.weights(), before)
-
-
-def test_mean_frames_are_measured_once_per_game():
-    config, tasks, samples = setup()
-    learner = build.learner(config, tasks)
-    learner.measure_frames(samples)
-    stacks = torch.cat([batch.frames[:, 3] for batch in learner.feed.batches(samples)]).numpy()
-    expected = [stacks[samples.game == game].mean(0).round() for game in range(3)]
-    learner.measure_frames(samples[:40])
-    np.testing.assert_array_equal(learner.weights()["mean_frames"], expected)
-
-
-def test_clamped_targets_are_counted():
-    config, tasks, samples = setup()
-    samples.reward[::4] = 50
-    lesson = build.learner(config, tasks).train(samples, 0)
-    assert lesson.metrics["clamped_share"] == 0.25 and lesson.errors.max() < 6
-
-
-def test_divergence_is_named_and_never_saved():
-    config, tasks, samples = setup("head.kind=mse", "learner.lr=1e9", "network.kind=nature")
-    learner = build.learner(config, tasks)
-    with pytest.raises(DivergedError, match=r"not finite at update \d.*lower learner.lr"):
-        learner.train(samples, 0)
-    with pytest.raises(DivergedError):
-        learner.state()
-
-
-def one_of_two(rank, config, tasks, samples, meeting, results):
-    learner = build.learner(config, tasks)
+def one_of_two(rank, config, task, batches, segments, meeting, results):
+    learner = fed_learner(config, task, segments[rank::2], seed=rank)
     if rank == 0:
         meeting.put(where := learner.host("127.0.0.1"))
     learner.join("127.0.0.1", where if rank == 0 else meeting.get(), rank)
-    learner.train(samples[rank::2], 0)
-    results.put(learner.weights())
+    for batch in batches:
+        learner.optimisation.step({name: torch.tensor(x[rank::2]) for name, x in batch.items()})
+    stepped = learner.weights(0).arrays
+    learner.train(3, 0)
+    results.put((stepped, learner.weights(0).arrays))
 
 
-def test_two_learners_equal_one_with_the_doubled_batch():
-    config, tasks, samples = setup("learner.games_per_batch=2")
+def test_two_learners_equal_one_with_the_doubled_batch_and_stay_in_step():
+    config, task, segments = setup("learner.games_per_batch=2")
+    batches = random_batches(config, task, 7)
     spawn, doubled = multiprocessing.get_context("spawn"), config.with_values(learner={"count": 2})
     queues = spawn.Queue(), spawn.Queue()
+    arrays = [{name: x.numpy() for name, x in batch.items()} for batch in batches]
     for rank in (0, 1):
-        spawn.Process(
-            target=one_of_two, args=(rank, doubled, tasks, samples, *queues), daemon=True
-        ).start()
-    alone = build.learner(config, tasks)
-    before = alone.weights()
-    alone.train(samples, 0)
+        arguments = rank, doubled, task, arrays, segments, *queues
+        spawn.Process(target=one_of_two, args=arguments, daemon=True).start()
+    alone = build.optimisation(config, task)
+    before = alone.online.arrays()
+    for batch in batches:
+        alone.step(batch)
     first, second = (queues[1].get(timeout=120) for _ in range(2))
     np.testing.assert_equal(first, second)
-    assert_same_step(first, alone.weights(), before)
+    assert_same_step(first[0], alone.online.arrays(), before)
+    assert first[1]["encoder.mean_frames"].any()

@@ -1,15 +1,18 @@
 from collections import Counter
 
 from distrl.runtime.placement import Node, place
-from distrl.runtime.pool import Needs
+from distrl.runtime.pool import Resources, RoleSpec
 
 HEAD, GPU = Node("head", 2, 0, 8, is_driver=True), Node("gpu", 6, 1, 10)
 A, B = Node("a", 4, 0, 10), Node("b", 4, 0, 10)
 
 
 def needs(actors=None, shards=1):
-    learner, replay = Needs("learner", 1, cpus=4, gpus=1), Needs("replay", shards, memory=5)
-    return [learner, replay, Needs("actor", actors, cpus=1, central=False)]
+    return [
+        RoleSpec("learner", 1, Resources(cpus=4, gpus=1)),
+        RoleSpec("replay", shards, Resources(memory=5)),
+        RoleSpec("actor", actors, Resources(cpus=1), central=False),
+    ]
 
 
 def nodes_of(plan, kind):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import gymnasium
 import numpy as np
@@ -112,6 +113,25 @@ def test_a_roles_exception_ends_the_run_with_its_cause(tmp_path):
         distrl.train("cartpole", [*SMALL, "env.games=OnlyKnownHere-v0"], tmp_path)
     assert distrl.load(tmp_path).env_steps > 0
     assert summary_of(tmp_path)["status"] == "failed" and "gyms.py" in log_of(tmp_path)
+
+
+def test_a_slow_env_is_neither_hung_nor_stalled(tmp_path):
+    # The first rollout is quick, so the second is far longer than the supervisor expects.
+    slow = ["env.games=tests.gyms:Faulty-v0", "env.kwargs={fault: slow, after: 10}"]
+    slow += ["actors.envs=2", "run.steps=32", "replay.window=160", "replay.warmup=32"]
+    summary = distrl.train("cartpole", [*QUICK, *slow, "run.hang_seconds=3"], tmp_path)
+    assert (summary["env_steps"], summary["restarts"]) == (32, 0)
+
+
+def test_a_pause_is_not_charged_to_the_budget_and_is_no_stall(tmp_path):
+    settings = ["run.driver=local", "run.minutes=0.1", "run.stall_seconds=4"]
+    with launched(tmp_path / "run", "frozenlake", *settings, "run.checkpoint_seconds=0.2") as run:
+        before = run.passes()["seconds"]
+        run.suspend()
+        time.sleep(7)
+        run.resume()
+        assert run.wait(30) == 0
+    assert before < 3 and 6 <= summary_of(run.run_dir)["seconds"] < 7.5
 
 
 def test_a_role_that_keeps_crashing_ends_the_run(tmp_path):

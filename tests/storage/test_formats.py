@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 
 import distrl
 from distrl.analysis.report import write_report
 from distrl.datasets.dataset import Dataset
 from distrl.storage.checkpoints import Checkpoints
 from distrl.storage.stores import open_store
-from distrl.training.launch import plan
+from distrl.training.planning import plan
 from tests.support import ROOT, assert_steps_rise, damages
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -41,6 +42,18 @@ def test_saved_runs_resume_whole(version, tmp_path):
     assert (summary["replay_size"], summary["updates"]) == (1536, 64)
     assert distrl.train("frozenlake", ["run.driver=local"], runs / "tabular")["success_rate"] == 1
     assert_steps_rise(runs / "cartpole")
+
+
+@pytest.mark.parametrize("version", ["format-1", "format-2"])
+def test_priorities_saved_by_shard_reach_the_learner(version, tmp_path):
+    run = shutil.copytree(FIXTURES / version / "cartpole", tmp_path / "run")
+    old = load_file(max(run.glob("checkpoints/*/priorities-0.safetensors")))
+    distrl.train(run / "config.yaml", ["run.steps=1512"], run)  # too few for an update
+    new = Checkpoints(open_store(run)).latest(pytest.fail).parts["priorities-0"]
+    assert (
+        new["key"][:188].tolist() == list(range(1, 189)) and len(np.unique(old["priority"])) > 100
+    )
+    np.testing.assert_array_equal(new["priority"][:188].ravel(), old["priority"][0, :1504])
 
 
 def test_a_run_keeps_its_settings_when_its_preset_has_changed(tmp_path, monkeypatch):

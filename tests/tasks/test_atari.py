@@ -9,16 +9,13 @@ from distrl.config.schema import Env
 from distrl.experience import LIFE_LOST, RESET, TERMINATED, TRUNCATED
 from distrl.scores import interquartile_mean
 from distrl.tasks.atari import catalog
-from distrl.tasks.lookup import describe
+from distrl.tasks.lookup import describe, make_task
 from distrl.tasks.vector import MultiGameVectorEnv
 
 
 def mix(games, each=1, seed=0, threads=1, **settings):
-    config = Env(games=games, **settings)
-    tasks = describe(config)
-    return MultiGameVectorEnv(
-        tasks, config, range(len(tasks.games)), each, np.random.default_rng(seed), threads
-    )
+    task, rng = make_task(Env(games=games, **settings)), np.random.default_rng(seed)
+    return MultiGameVectorEnv(task, range(len(task.spec.games)), each, rng, threads)
 
 
 def wrapped(name, **options):
@@ -64,9 +61,9 @@ def test_sticky_envs_share_no_stream_and_threads_change_nothing():
         steps = (envs.step(np.full(4, 2 + t % 2))[0].frames.copy() for t in range(60))
         return [env.tobytes() for env in np.stack(list(steps), 1)]
 
-    first = frames(0)
-    assert len({*first, *frames(1)}) == 8
-    assert frames(0, threads=4) == first
+    for threads in (1, 2):
+        assert len({*frames(0, threads), *frames(1, threads)}) == 8
+    assert frames(0, threads=4) == frames(0, threads=2)
 
 
 def test_the_catalog_agrees_with_ale():
@@ -92,10 +89,8 @@ def test_suites_and_reference_scores():
 
 @pytest.mark.parametrize("settings", [{}, {"max_frames": 400}])
 def test_the_plain_emulator_equals_the_vector_env(settings):
-    config, rng = Env(games="breakout", sticky=0, **settings), np.random.default_rng(0)
-    fast, plain = (
-        MultiGameVectorEnv(describe(config), config, [0], 1, rng, filmed=f) for f in ([], [0])
-    )
+    fast, plain = (mix("breakout", threads=n, sticky=0, **settings) for n in (2, 1))
+    rng = np.random.default_rng(0)
     games = 0
     while games < 2:
         np.testing.assert_array_equal(plain.observations, fast.observations)

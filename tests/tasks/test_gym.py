@@ -8,7 +8,7 @@ from distrl.config.schema import Env
 from distrl.experience import TERMINATED
 from distrl.tasks.gym import envs as gym
 from distrl.tasks.gym.lake import Lake, LakeSimulator
-from distrl.tasks.lookup import describe
+from distrl.tasks.lookup import describe, make_task
 from distrl.tasks.vector import MultiGameVectorEnv
 
 
@@ -21,13 +21,13 @@ from distrl.tasks.vector import MultiGameVectorEnv
     ],
 )
 def test_spaces(game, kind, size, actions):
-    tasks = describe(Env(games=game))
-    assert (tasks.kind, tasks.size, tasks.actions) == (kind, size, (actions,))
+    spec = describe(Env(games=game))
+    assert (spec.kind, spec.size, spec.actions) == (kind, size, (actions,))
 
 
 def test_shifted_spaces_count_from_0_and_an_ending_step_keeps_its_own_state():
     config = Env(games="tests.gyms:Shifted-v0")
-    envs = MultiGameVectorEnv(describe(config), config, [0], 2, np.random.default_rng(0))
+    envs = MultiGameVectorEnv(make_task(config), [0], 2, np.random.default_rng(0))
     step, episodes = envs.step(np.array([0, 1]))
     assert step.frames.tolist() == [1, 1] and step.observations.tolist() == [[0], [0]]
     assert step.ends.tolist() == [TERMINATED] * 2

@@ -1,10 +1,13 @@
 """Roles lost at the most awkward moments, which real kills seldom hit."""
 
+import asyncio
+
 import numpy as np
 import pytest
 
 import distrl
-from distrl.runtime.pool import LocalPool, Lost
+from distrl.runtime.local_pool import LocalPool
+from distrl.runtime.pool import Lost
 from distrl.storage.checkpoints import Checkpoints
 from distrl.storage.stores import open_store
 from tests.support import LOCAL
@@ -14,10 +17,11 @@ def train(run_dir, dies_in=None, at=()):
     """The role that gets these calls of the method dies in them."""
     submit, calls = LocalPool.submit, iter(range(1, 10**6))
 
-    def faulty(pool, handle, method, *args):
+    def faulty(pool, handle, method, args, done):
         if method == dies_in and next(calls) in at:
-            return lambda: Lost("a test")
-        return submit(pool, handle, method, *args)
+            asyncio.get_running_loop().call_soon(done, Lost("a test"))
+        else:
+            submit(pool, handle, method, args, done)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(LocalPool, "submit", faulty)
@@ -36,7 +40,7 @@ def test_a_learner_lost_in_the_last_save_returns_with_the_newest_weights(tmp_pat
     )
 
 
-@pytest.mark.parametrize("method", ["collect", "load", "insert", "sample", "train", "weights"])
+@pytest.mark.parametrize("method", ["collect", "insert", "read", "train", "weights"])
 def test_the_counts_come_out_the_same_whichever_call_is_lost(method, tmp_path):
     summary = train(tmp_path, method, [3, 5])
     counts = [summary[key] for key in ("env_steps", "replay_size", "updates", "restarts")]

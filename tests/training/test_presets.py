@@ -40,7 +40,7 @@ def test_every_run_of_the_papers_sweeps_is_valid_and_has_even_bins(preset):
 @pytest.mark.parametrize("kind", ["two_hot", "one_hot", "c51", "softmax_mse", "mse"])
 def test_every_head_learns_q_star(kind, tmp_path):
     settings = ["run.driver=local", "learner.device=cpu", f"head.kind={kind}", "eval.episodes=0"]
-    settings += [] if kind == "one_hot" else ["run.steps=20_000"]  # which learns slowest
+    settings += [] if kind in ("one_hot", "mse") else ["run.steps=20_000"]  # which learn slowest
     distrl.train("frozenlake-dqn", settings, tmp_path)
     lake = Lake.of(gymnasium.make("FrozenLake-v1", is_slippery=False))
     exact, q = lake.optimal_q(0.99), distrl.load(tmp_path).q_values(np.arange(16))

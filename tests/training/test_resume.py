@@ -58,28 +58,41 @@ def test_everything_is_restored(run_dir):
     assert summary["updates"] == before.state["summary"]["updates"] == 23 + 15
     for part in ("weights", "target", "optimiser"):
         np.testing.assert_equal(after.parts[part], before.parts[part])
-    old, new = (c.parts["priorities-0"]["priority"][:, :3000] for c in (before, after))
+    old, new = (c.parts["priorities-0"]["priority"][: 3000 // 8] for c in (before, after))
     assert np.array_equal(old, new) and len(np.unique(old)) > 100
 
 
-def test_raising_the_budget_goes_on_with_no_warm_up_debt_or_step_back(run_dir):
+def test_raising_the_budget_goes_on_with_no_warm_up_or_debt(run_dir):
     files = contents(run_dir / "replay")
     summary = train(run_dir, "run.steps=9400")
     assert summary["updates"] == 38 + 100 and summary["status"] == "finished"
-    epsilon = [value for step, value in scalars_of(run_dir)["actors/epsilon"] if step > 2000]
-    assert epsilon == pytest.approx([0.05] * len(epsilon))
+    steps, epsilon = np.array([p for p in scalars_of(run_dir)["actors/epsilon"] if p[0] > 3000]).T
+    # As in a run that had this budget from the start. A point is a mean since the one before.
+    assert epsilon == pytest.approx(np.maximum(1 - 0.95 * steps / (0.8 * 9400), 0.05), abs=0.07)
     assert contents(run_dir / "replay").items() > files.items()  # only what is new was written
     assert sorted(p.name for p in run_dir.glob("checkpoints/*")) == ["000002", "000003"]
     assert_steps_rise(run_dir)
 
 
-def test_schedules_never_move_back():
-    ledger = Counters(Run(steps=100), None, 0)
-    ledger.add(env_steps=50)
-    raised = Counters(Run(steps=1050), ledger.state(), 0)
-    assert raised.progress == 0.5
-    raised.add(env_steps=500)
-    assert raised.progress == Counters(Run(minutes=1e9), raised.state(), 0).progress == 0.75
+def test_schedules_depend_only_on_what_is_spent_and_the_budget():
+    trial = Counters(Run(steps=100), None, lambda: 30)
+    trial.add(env_steps=100)
+    assert trial.progress == 1
+    assert Counters(Run(steps=1000), trial.state(), float).progress == 0.1
+    assert Counters(Run(minutes=2), trial.state(), float).progress == 0.25
+
+
+def test_a_short_trial_does_not_ruin_the_run_that_follows_it(tmp_path):
+    distrl.train("frozenlake-slippery", ["run.driver=local", "run.steps=1000"], tmp_path)
+    summary = distrl.train("frozenlake-slippery", ["run.driver=local"], tmp_path)
+    assert summary["env_steps"] == 2_000_000 and summary["success_rate"] > 0.71
+
+
+def test_a_resume_keeps_the_saved_settings_but_for_those_that_are_passed(run_dir):
+    train(run_dir, "run.steps=3008", "learner.lr=0.0123", "replay.gamma=0.9")
+    train(run_dir, "run.steps=3016", "replay.gamma=0.8")
+    config = distrl.load(run_dir).config
+    assert (config.learner.lr, config.replay.gamma) == (0.0123, 0.8)
 
 
 def test_overwritten_replay_leaves_the_disk(tmp_path):

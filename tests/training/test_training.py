@@ -1,5 +1,6 @@
 """Whole runs with the in-process driver."""
 
+import asyncio
 import json
 import os
 import pty
@@ -13,8 +14,10 @@ import pytest
 
 import distrl
 from distrl.config import presets
+from distrl.replay.buffer import Buffer
 from distrl.tasks.gym.lake import Lake
 from tests import support
+from tests.gyms import Faulty
 from tests.support import LOCAL, assert_steps_rise, scalars_of, summary_of
 from tests.tasks.test_atari import wrapped
 
@@ -114,11 +117,34 @@ def test_the_table_comes_near_the_optimal_policy(preset, overrides, margin, tmp_
 
 
 @pytest.mark.parametrize("fault", ["reward", "observation"])
-def test_a_non_finite_loss_stops_the_run_with_its_cause(fault, tmp_path):
+def test_a_non_finite_value_stops_the_run_with_its_cause_and_is_not_stored(fault, tmp_path):
     settings = ["env.games=tests.gyms:Faulty-v0", f"env.kwargs.fault={fault}"]
-    with pytest.raises(distrl.RunError, match=f"not finite.*an env gave an? {fault}"):
+    with pytest.raises(distrl.RunError, match=f"Faulty-v0 gave an? {fault} that is not finite"):
         distrl.train("cartpole", [*LOCAL, *settings], tmp_path)
-    assert summary_of(tmp_path)["status"] == "failed" and not list(tmp_path.glob("checkpoints/*"))
+    assert summary_of(tmp_path)["status"] == "failed" and distrl.load(tmp_path).env_steps > 0
+    with pytest.MonkeyPatch.context() as patch:  # the env is mended
+        patch.setattr(Faulty.__init__, "__defaults__", ("none", 10**9))
+        assert distrl.train("cartpole", [*LOCAL, *settings], tmp_path)["replay_size"] == 3000
+
+
+def test_a_notebook_with_an_event_loop_of_its_own_can_train(tmp_path):
+    async def cell():
+        return distrl.train("frozenlake", ["run.driver=local", "run.steps=1000"], tmp_path)
+
+    assert asyncio.run(cell())["env_steps"] == 1000
+
+
+def test_a_replay_larger_than_the_buffer_rolls_through_it(tmp_path, monkeypatch):
+    keys, insert = [], Buffer.insert
+    monkeypatch.setattr(Buffer, "insert", lambda b, k, d: (keys.extend(k), insert(b, k, d)))
+    settings = ["run.steps=20_000", "learner.buffer_gb=1e-4", "replay.samples_per_step=4"]
+    summary = distrl.train("cartpole", [*LOCAL, *settings], tmp_path)
+    held = scalars_of(tmp_path)["replay/buffer_size"][-1][1]
+    assert 500 < held < 2500 and summary["replay_size"] == 20_000
+    assert set(keys) == set(range(1, 2501))
+    # At the end, old segments come about as often as new ones, and from all of the replay.
+    quarters = np.bincount((np.array(keys[-500:]) - 1) // 625)
+    assert quarters[:3].min() > 40 and quarters[3] > 250
 
 
 def test_a_budget_in_minutes(tmp_path):

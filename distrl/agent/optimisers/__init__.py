@@ -11,7 +11,7 @@ from distrl.config.schema import Learner, settled
 
 
 class Optimiser:
-    """Can step any subset of the parameters, from any thread."""
+    """The optimiser that the settings name. It can step any subset of the parameters."""
 
     def __init__(
         self, parameters: Mapping[str, Tensor], config: Learner, precision: torch.dtype
@@ -29,7 +29,7 @@ class Optimiser:
         self.tensors = self._adam.tensors | self._muon.tensors
 
     def step(self, gradients: Mapping[Tensor, Tensor]) -> None:
-        """By parameter. Each gradient must be laid out in memory as its parameter is."""
+        """Steps each parameter by its gradient, which must have the same layout in memory."""
         for method in (self._adam, self._muon):
             if own := {p: gradient for p, gradient in gradients.items() if p in method.moments}:
                 method.step(list(own), list(own.values()))

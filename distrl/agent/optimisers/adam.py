@@ -10,6 +10,8 @@ _BETAS = 0.9, 0.999
 
 
 class Adam:
+    """Adam (Kingma and Ba 2015), with its state in `tensors` under names for a checkpoint."""
+
     def __init__(self, parameters: Mapping[str, Tensor], lr: Tensor, eps: float) -> None:
         self._lr = lr
         self._eps = eps
@@ -25,6 +27,7 @@ class Adam:
 
     @torch.no_grad()
     def step(self, parameters: Sequence[Tensor], gradients: Sequence[Tensor]) -> None:
+        """Steps the given parameters, and leaves the others as they are."""
         means, squares, steps = map(
             list, zip(*map(self.moments.__getitem__, parameters), strict=True)
         )

@@ -1,5 +1,6 @@
 """Muon (Jordan et al. 2024): steps a matrix along its momentum, with all singular values made 1."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -12,7 +13,10 @@ _SCALE = 0.2
 
 
 class Muon:
-    """torch's own takes no convolutions, and always multiplies in bfloat16, native or not."""
+    """Muon for matrices and convolutions.
+
+    torch's own takes no convolutions, and multiplies in bfloat16 even where that is emulated.
+    """
 
     def __init__(
         self, parameters: Mapping[str, Tensor], lr: Tensor, decay: float, dtype: torch.dtype
@@ -23,25 +27,31 @@ class Muon:
 
     @torch.no_grad()
     def step(self, parameters: Sequence[Tensor], gradients: Sequence[Tensor]) -> None:
+        """Steps the given parameters, and leaves the others as they are."""
+        by_shape: defaultdict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             momentum = self.moments[parameter].lerp_(gradient, 1 - _MOMENTUM)
             ahead = _matrix(gradient.lerp(momentum, _MOMENTUM))  # Nesterov's
-            size = _SCALE * max(ahead.shape) ** 0.5
-            direction = orthogonalised(ahead.to(self._dtype))
-            _matrix(parameter).mul_(1 - self._lr * self._decay).addcmul_(
-                direction, self._lr, value=-size
-            )
+            by_shape[ahead.shape].append((parameter, ahead.to(self._dtype)))
+        # Matrices of one shape share each product, since a small one costs little but its launch.
+        for shape, pairs in by_shape.items():
+            stack = torch.stack([ahead for _, ahead in pairs]).squeeze(0)
+            directions = orthogonalised(stack).reshape(-1, *shape)
+            size = _SCALE * max(shape) ** 0.5
+            for (parameter, _), direction in zip(pairs, directions, strict=True):
+                matrix = _matrix(parameter).mul_(1 - self._lr * self._decay)
+                matrix.addcmul_(direction, self._lr, value=-size)
 
 
 def orthogonalised(x: Tensor) -> Tensor:
-    """The same singular vectors, with values near 1, by Newton-Schulz iteration."""
-    if len(x) > x.shape[1]:
+    """Brings the singular values of a matrix, or of a stack, near 1 by Newton-Schulz steps."""
+    if x.shape[-2] > x.shape[-1]:
         return orthogonalised(x.mT).mT
-    a, b, c = _QUINTIC
-    x = x / (x.norm() + 1e-12)
+    (a, b, c), addmm = _QUINTIC, torch.addmm if x.ndim == 2 else torch.baddbmm
+    x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-12)
     for _ in range(_ROUNDS):
         gram = x @ x.mT
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        x = addmm(x, addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
 
 

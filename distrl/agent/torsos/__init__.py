@@ -13,16 +13,14 @@ from distrl.agent.torsos.layers import Flatten, FlattenWithPeaks, Linear, Motion
 from distrl.agent.torsos.soft_moe import SoftMoE
 from distrl.config.schema import Network, settled
 from distrl.errors import InputError
-from distrl.experience import TaskSpec
 
 Shape = tuple[int, ...]  # of one input: (4, side, side) for Atari, else (numbers,)
 Torso = tuple[nn.Module, int]
 HALVING = ("resnet_pool", "resnet_mini")  # the torsos that take frames at half size
 
 
-def make_torso(config: Network, tasks: TaskSpec) -> Torso:
-    side = tasks.size // 2 if config.kind in HALVING else tasks.size
-    shape = (tasks.history, side, side) if tasks.kind == "atari" else (tasks.size,)
+def make_torso(config: Network, shape: Shape) -> Torso:
+    """The torso that `network.kind` names, for inputs of this shape."""
     kind = settled(config.kind)
     ours = {name: partial(make, config) for name, make in TORSOS.items()}
     made = plugins.call("network.kind", kind, ours, shape)

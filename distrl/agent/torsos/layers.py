@@ -1,52 +1,45 @@
 """Layers that the torsos share."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
-_ONEDNN_FROM_PRODUCTS = 2**23  # below this, its overhead outweighs the gain
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+_ONEDNN_FROM_PRODUCTS = 2**21  # below this, its overhead outweighs the gain
 
 
 class Linear(nn.Linear):
-    """On x86 CPUs, multiplies through oneDNN, which is twice as fast as the default on AMD's."""
-
-    # If set, is handed the weight and a function for its gradient, in place of `weight.grad`.
-    step_aside: Callable[[Tensor, Callable[[], Tensor]], None] | None = None
+    """A linear layer that multiplies by `linear`."""
 
     def forward(self, x: Tensor) -> Tensor:
-        plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        fast = plain and _ONEDNN and not torch.compiler.is_compiling()
-        if fast and len(x) * self.weight.numel() >= _ONEDNN_FROM_PRODUCTS:
-            return _Product.apply(x.contiguous(), self.weight, self) + self.bias
-        return super().forward(x)
+        """(B, in) to (B, out)."""
+        return linear(x, self.weight, self.bias)
 
 
-class _Product(torch.autograd.Function):
-    """x @ weight.T. oneDNN repacks its second operand, so the smaller one goes there."""
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """x @ weight.T + bias. On x86 CPUs it goes through oneDNN, which is twice as fast on AMD's."""
+    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    fast = plain and _HAS_ONEDNN and not torch.compiler.is_compiling()
+    if fast and len(x) * weight.numel() >= _ONEDNN_FROM_PRODUCTS:
+        return _OneDnnLinear.apply(x.contiguous(), weight, bias)
+    return nn.functional.linear(x, weight, bias)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _linear(x, weight, bias)
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, layer: Linear) -> Tensor:
-        ctx.save_for_backward(x)
-        ctx.layer = layer
-        return _times_transposed(weight, x).t().contiguous()
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        (x,), (gradient,), layer = ctx.saved_tensors, gradients, ctx.layer
-        of_x = _times_transposed(gradient, layer.weight.t())
-        of_weight = partial(_times_transposed, gradient.t(), x.t())
-        if layer.step_aside is None:
-            return of_x, of_weight(), None
-        layer.step_aside(layer.weight, of_weight)
-        return of_x, None, None
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (x, weight), (gradient,) = ctx.saved_tensors, gradients
+        return _linear(gradient, weight.t()), _linear(gradient.t(), x.t()), gradient.sum(0)
 
 
-def _times_transposed(a: Tensor, b: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 class Motion(nn.Module):
@@ -63,13 +56,15 @@ class Motion(nn.Module):
         self.register_buffer("mix", torch.tensor(mix), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
+        """(B, 4, side, side) to the same shape."""
         return (x.movedim(1, -1) @ self.mix).movedim(-1, 1)  # channels-last, so with no copy
 
 
 class Flatten(nn.Module):
-    """In channels-last order, which needs no copy."""
+    """Flattens feature maps in channels-last order, which needs no copy."""
 
     def forward(self, x: Tensor) -> Tensor:
+        """(B, C, H, W) to (B, H * W * C)."""
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
@@ -77,6 +72,7 @@ class FlattenWithPeaks(Flatten):
     """Appends each channel's maximum, which says what is on the screen wherever it is."""
 
     def forward(self, x: Tensor) -> Tensor:
+        """(B, C, H, W) to (B, H * W * C + C)."""
         peaks = nn.functional.max_pool2d(x, x.shape[2:]).flatten(1)
         return torch.cat([super().forward(x), 2 * peaks], 1)  # doubled, being so outnumbered
 
@@ -90,4 +86,5 @@ class Residual(nn.Module):
         self.second = nn.Conv2d(channels, channels, 3, padding=1)
 
     def forward(self, x: Tensor) -> Tensor:
+        """(B, C, H, W) to the same shape."""
         return x + self.second(self.first(x.relu()).relu_())

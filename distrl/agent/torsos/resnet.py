@@ -48,6 +48,7 @@ class _SpatialEmbedding(nn.Module):
 
 
 def resnet(depth: int, width: int) -> nn.Sequential:
+    """A ResNet of one of the depths in `BLOCKS`, from (B, 4, 84, 84) to (B, `FEATURES`)."""
     channels = 64 * width
     layers = [_normed(4, channels, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
     for stage, blocks in enumerate(BLOCKS[depth]):

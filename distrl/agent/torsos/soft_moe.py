@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class SoftMoE(nn.Module):
-    """(B, C, H, W) to (B, H * W * C). Each position is a token."""
+    """Mixes the positions of a feature map into slots, runs an expert on each, and mixes back."""
 
     def __init__(self, tokens: int, channels: int, experts: int, hidden: int = 512) -> None:
         super().__init__()
@@ -16,6 +16,7 @@ class SoftMoE(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        """(B, C, H, W) to (B, H * W * C). Each position is a token."""
         tokens = x.flatten(2).mT
         logits = self.slots(tokens)  # (B, tokens, slots)
         inputs = (logits.softmax(1).mT @ tokens).chunk(len(self.experts), 1)

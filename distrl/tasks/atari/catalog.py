@@ -58,22 +58,25 @@ def canonical(name: str) -> str:
 
 
 def variant(game: str) -> tuple[str, int, int] | None:
-    """The ROM, mode and difficulty, if this canonical name is a variant's."""
+    """A variant's ROM, mode and difficulty, or None for any other name."""
     parts = re.fullmatch(r"(\w+)_m(\d+)_d(\d+)", game)
     return (parts[1], int(parts[2]), int(parts[3])) if parts and parts[1] in ACTIONS else None
 
 
 def rom_of(game: str) -> str:
+    """The ROM of a game or of a game's variant."""
     return (variant(game) or (game,))[0]
 
 
 def reference_scores(game: str) -> tuple[float, float] | None:
-    """Of random play, and of a human."""
+    """The game's scores under random play and under human play, if they are known."""
     return _REFERENCE.get(game)
 
 
 def human_normalised(scores: Mapping[str, Score]) -> dict[str, Score]:
-    """0 is random play and 1 is human. Games with no reference score are left out."""
+    """Scores on a scale where 0 is random play and 1 is human. Games with no reference scores are
+    left out.
+    """
     return {
         game: (score - _REFERENCE[game][0]) / (_REFERENCE[game][1] - _REFERENCE[game][0])
         for game, score in scores.items()
@@ -82,6 +85,6 @@ def human_normalised(scores: Mapping[str, Score]) -> dict[str, Score]:
 
 
 def normalised_iqm(scores: Mapping[str, float]) -> float | None:
-    """None if no game has a reference score."""
+    """The interquartile mean of human-normalised scores, or None if no game has one."""
     normalised = list(human_normalised(scores).values())
     return float(interquartile_mean(normalised)) if normalised else None

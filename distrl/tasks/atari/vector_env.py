@@ -3,11 +3,14 @@
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
+from distrl import heartbeat
 from distrl.config.schema import Env
 from distrl.experience import Step, end_bits
 
 
 class AtariEnvs:
+    """Envs of one game, stepped by ALE's own threads."""
+
     first_observations: np.ndarray
 
     def __init__(self, game: str, config: Env, seeds: np.ndarray, threads: int) -> None:
@@ -26,9 +29,12 @@ class AtariEnvs:
         self._lives = info["lives"]
 
     def send(self, actions: np.ndarray) -> None:
+        """Starts a step of every env."""
         self._envs.send(actions)
 
     def receive(self) -> Step:
+        """Waits for the step that `send` started."""
+        heartbeat.beat()
         observations, rewards, terminated, _, info = self._envs.recv()
         truncated = info["episode_frame_number"] >= self._max_frames
         frames = observations[:, -1]
@@ -38,3 +44,11 @@ class AtariEnvs:
             observations, info = self._envs.reset(options={"reset_mask": over})
         self._lives = info["lives"]
         return Step(frames, rewards, ends, observations)
+
+    def picture(self) -> np.ndarray:
+        """Fails, since the vector env keeps no colour screens."""
+        raise TypeError("a filmed Atari env must be an Emulator")
+
+    def close(self) -> None:
+        """Ends ALE's threads."""
+        del self._envs

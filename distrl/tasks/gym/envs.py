@@ -7,13 +7,14 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from distrl import plugins
+from distrl import heartbeat, plugins
 from distrl.config.schema import Env
+from distrl.errors import RunError
 from distrl.experience import Step, end_bits
 
 
 def spec_of(game: str) -> EnvSpec:
-    """For a Gymnasium id, `module:Id-v0`, or `module:Class`."""
+    """Gymnasium's registration for an id, for `module:Id-v0`, or for `module:Class`."""
     if game in plugins.carried:
         return plugins.carried[game]
     module, _, name = game.rpartition(":")
@@ -45,25 +46,44 @@ def make(game: str, config: Env, **options: Any) -> gymnasium.Env:
 
 
 class GymEnvs:
+    """Copies of one Gymnasium env, stepped in turn."""
+
     def __init__(self, game: str, config: Env, seeds: np.ndarray, **options: Any) -> None:
-        self._envs = [make(game, config, **options) for _ in seeds]
-        first = [env.reset(seed=int(seed))[0] for env, seed in zip(self._envs, seeds, strict=True)]
+        self._game, self._envs, first = game, [], []
+        for seed in seeds.tolist():
+            self._envs.append(env := make(game, config, **options))
+            first.append(env.reset(seed=seed)[0])
+            heartbeat.beat()
         self.first_observations = np.array(first)[:, None]
         self._actions: list[int] = []
 
     def send(self, actions: np.ndarray) -> None:
+        """Notes the actions."""
         self._actions = actions.tolist()
 
     def receive(self) -> Step:
+        """Steps every env, and resets those whose episode ends."""
         rows = []
         for env, action in zip(self._envs, self._actions, strict=True):
             frame, reward, terminated, truncated, _ = env.step(action)
             frame = np.array(frame)  # an env may reuse its array in `reset`
             following = env.reset()[0] if terminated or truncated else frame
             rows.append((frame, float(reward), terminated, truncated, following))
+            heartbeat.beat()
         frames, rewards, *ends, observations = map(np.array, zip(*rows, strict=True))
+        self._check_finite("a reward", rewards)
+        self._check_finite("an observation", frames, observations)
         return Step(frames, rewards, end_bits(*ends), observations[:, None])
 
     def picture(self) -> np.ndarray:
-        """The first env's, if they were made with render_mode="rgb_array"."""
+        """The first env's picture, if they were made with render_mode="rgb_array"."""
         return np.asarray(self._envs[0].render())
+
+    def close(self) -> None:
+        """Closes every env."""
+        for env in self._envs:
+            env.close()
+
+    def _check_finite(self, what: str, *arrays: np.ndarray) -> None:
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise RunError(f"{self._game} gave {what} that is not finite")

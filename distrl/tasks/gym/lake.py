@@ -13,6 +13,8 @@ ACTIONS, ARROWS = ("left", "down", "right", "up"), "←↓→↑"
 
 
 class Lake:
+    """A FrozenLake map's transition probabilities and rewards."""
+
     def __init__(self, env: FrozenLakeEnv, limit: int) -> None:
         self.limit = limit
         self.rows = [b"".join(row).decode() for row in env.desc]
@@ -41,7 +43,7 @@ class Lake:
         return None
 
     def optimal_q(self, gamma: float) -> np.ndarray:
-        """(states, 4), by value iteration."""
+        """The optimal Q-values, as (states, 4), by value iteration."""
         q = np.zeros((len(self.start), 4))
         while True:
             q, previous = self._backup(self._reward, gamma * q.max(axis=1)), q
@@ -74,6 +76,7 @@ class LakeSimulator:
         self._state = self._steps = 0
 
     def reset(self, *, seed: int | None = None) -> tuple[int, Any]:
+        """Starts an episode, as Gymnasium's `reset` does."""
         if seed is not None:
             self._random.seed(seed)
         self._state = bisect(self._starts, self._random.random() * self._starts[-1])
@@ -81,7 +84,11 @@ class LakeSimulator:
         return self._state, None
 
     def step(self, action: int) -> tuple[int, float, bool, bool, Any]:
+        """Takes an action, as Gymnasium's `step` does."""
         edges, outcomes = self._moves[self._state][action]
         _, self._state, reward, terminated = outcomes[bisect(edges, self._random.random())]
         self._steps += 1
         return self._state, reward, terminated, self._steps >= self._limit, None
+
+    def close(self) -> None:
+        """Does nothing, as the simulator holds no resources."""

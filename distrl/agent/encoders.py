@@ -1,0 +1,135 @@
+"""Encoders: from observations as the envs give them to the torso's input."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from distrl.agent.torsos import HALVING
+from distrl.config.schema import Network
+from distrl.tasks.spec import ObservationSpec
+
+
+class Encoder(nn.Module):
+    """Turns (B, H, *frame) observations into (B, *`shape`) inputs. It has no parameters."""
+
+    shape: tuple[int, ...]
+
+    def __init__(self, layout: ObservationSpec) -> None:
+        super().__init__()
+        self.stored_layout = layout  # of frames that have been through `shrink`
+
+    def shrink(self, frames: np.ndarray) -> np.ndarray:
+        """The part of encoding that is done once for each frame, before the buffer stores it."""
+        return frames
+
+    def unmeasured_games(self) -> list[int]:
+        """The games whose statistics `measure` has still to set."""
+        return []
+
+    def measure(self, game: int, obs: Tensor) -> None:
+        """Sets a game's statistics from a sample of its observations."""
+
+
+class StateEncoder(Encoder):
+    """Gives a numbered state as a one-hot vector."""
+
+    def __init__(self, layout: ObservationSpec, states: int) -> None:
+        super().__init__(layout)
+        self.shape = (states,)
+
+    def forward(self, obs: Tensor, game: Tensor) -> Tensor:
+        """(B, 1) to (B, states)."""
+        return F.one_hot(obs[:, 0], self.shape[0]).float()
+
+
+class VectorEncoder(Encoder):
+    """Passes a vector on."""
+
+    def __init__(self, layout: ObservationSpec) -> None:
+        super().__init__(layout)
+        self.shape = layout.frame_shape
+
+    def forward(self, obs: Tensor, game: Tensor) -> Tensor:
+        """(B, 1, numbers) to (B, numbers)."""
+        return obs[:, 0]
+
+
+class ScreenEncoder(Encoder):
+    """Halves screens if the torso takes them so, subtracts the game's mean frame, and scales."""
+
+    mean_frames: Tensor  # (G, side, side) uint8; all zero until measured
+
+    def __init__(
+        self, layout: ObservationSpec, games: int, config: Network, precision: torch.dtype
+    ) -> None:
+        side = layout.frame_shape[0] // 2 if config.kind in HALVING else layout.frame_shape[0]
+        super().__init__(replace(layout, frame_shape=(side, side)))
+        self.shape = (layout.history, side, side)
+        self._centers, self._precision = config.center, precision
+        if config.center:
+            self.register_buffer("mean_frames", torch.zeros(games, side, side, dtype=torch.uint8))
+
+    def shrink(self, frames: np.ndarray) -> np.ndarray:
+        """Halves the frames, if the torso takes them so."""
+        side = self.shape[-1]
+        if frames.shape[-1] == side:
+            return frames
+        tall = frames.reshape(-1, 2 * side)  # all frames as one picture
+        small = cv2.resize(tall, (side, len(tall) // 2), interpolation=cv2.INTER_AREA)
+        return small.reshape(*frames.shape[:-2], side, side)
+
+    def unmeasured_games(self) -> list[int]:
+        """The games that have no mean frame yet."""
+        if not self._centers:
+            return []
+        return (self.mean_frames.flatten(1).amax(1) == 0).nonzero()[:, 0].tolist()
+
+    def measure(self, game: int, obs: Tensor) -> None:
+        """Sets the game's mean frame."""
+        self.mean_frames[game] = obs[:, -1].float().mean(0).round()
+
+    def forward(self, obs: Tensor, game: Tensor) -> Tensor:
+        """(B, 4, side, side) uint8, shrunk or not, to channels-last floats."""
+        if obs.shape[-1] != self.shape[-1]:
+            obs = _halved(obs) if _is_plain(obs) else torch.from_numpy(self.shrink(obs.numpy()))
+        x, scale = _channels_last(obs), 1 / 255
+        if self._centers:  # in int16, which is exact and the quickest on a CPU
+            means = _channels_last(self.mean_frames[:, None].expand(-1, 4, -1, -1)).short()
+            own = means.index_select(0, game) if len(means) > 1 else means
+            x, scale = x.short().sub_(own), 1 / 32
+        return x.to(self._precision).mul_(scale).permute(0, 3, 1, 2)
+
+
+def make_encoder(
+    layout: ObservationSpec, games: int, config: Network, precision: torch.dtype = torch.float32
+) -> Encoder:
+    """The encoder for this kind of observation."""
+    if layout.is_image:
+        return ScreenEncoder(layout, games, config, precision)
+    return StateEncoder(layout, layout.states) if layout.states else VectorEncoder(layout)
+
+
+def _halved(frames: Tensor) -> Tensor:
+    """Makes each pixel the rounded mean of four."""
+    sums = frames.unflatten(-1, (-1, 2)).unflatten(-3, (-1, 2)).sum((-3, -1), dtype=torch.int16)
+    return ((sums + 2) // 4).to(torch.uint8)
+
+
+def _channels_last(stacks: Tensor) -> Tensor:
+    """(B, 4, side, side) to (B, side, side, 4)."""
+    if _is_plain(stacks):
+        return stacks.permute(0, 2, 3, 1).contiguous()
+    # As the four bytes of an int32: this vectorises, and a strided copy does not.
+    packed = stacks[:, 0].int()
+    for index in (1, 2, 3):
+        packed.add_(stacks[:, index], alpha=1 << 8 * index)
+    return packed.unsqueeze(-1).view(torch.uint8)
+
+
+def _is_plain(frames: Tensor) -> bool:
+    """Whether to use plain torch operations, and not the ways that are quicker on a CPU."""
+    return not frames.is_cpu or torch.compiler.is_compiling()

@@ -1,0 +1,64 @@
+"""n-step Q-learning and SARSA, with any value head."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from distrl.agent.heads import Backup
+from distrl.agent.losses.loss import Batch, Loss, LossOutput, of_action
+from distrl.agent.network import QNetwork
+
+
+class QLearning(Loss):
+    """Trains Q(s, a) towards y = reward + discount * Q_target(s', argmax_a' Q(s', a')).
+
+    With `double`, the online network picks a' (van Hasselt et al. 2016); else the target does.
+    """
+
+    is_per_sample = True
+    histograms: ClassVar[Mapping[str, str]] = {"q_values": "q", "td_errors": "td_error"}
+
+    def __init__(self, double: bool = True) -> None:
+        super().__init__()
+        self.double_q = double
+
+    def forward(self, online: QNetwork, target: QNetwork, batch: Batch) -> LossOutput:
+        """The head's loss against the backup."""
+        backup = self.backup(online, target, batch)
+        return self.against(backup, online, online(batch["obs"], batch["game"]), batch)
+
+    @torch.no_grad()
+    def backup(self, online: QNetwork, target: QNetwork, batch: Batch) -> Backup:
+        """What each transition says that its action was worth."""
+        next_outputs = target(batch["next_obs"], batch["game"])
+        chosen = of_action(next_outputs, self.next_action(online, next_outputs, batch))
+        y = batch["reward"] + batch["discount"] * online.head.value(chosen)
+        return Backup(batch["reward"], batch["discount"], chosen, y)
+
+    def next_action(self, online: QNetwork, next_outputs: Tensor, batch: Batch) -> Tensor:
+        """The action to bootstrap from. `next_outputs` are the target network's."""
+        outputs = online(batch["next_obs"], batch["game"]) if self.double_q else next_outputs
+        return online.q_values(outputs, batch["game"]).argmax(1)
+
+    def against(
+        self, backup: Backup, online: QNetwork, outputs: Tensor, batch: Batch
+    ) -> LossOutput:
+        """The loss of the online network's (B, A, W) `outputs`, given the backup."""
+        head, taken = online.head, of_action(outputs, batch["action"])
+        q = head.value(taken.detach())
+        # Against the clamped target, or an unreachable one would keep top priority for ever.
+        reachable = backup.value.clamp(head.v_min, head.v_max)
+        errors = (reachable - q).abs()
+        metrics = {"q": q, "td_error": errors, "clamped_share": (reachable != backup.value).float()}
+        return LossOutput(head.loss(taken, backup), errors, metrics)
+
+
+class Sarsa(QLearning):
+    """Bootstraps from the action that was really taken next, and so learns that policy's values."""
+
+    def next_action(self, online: QNetwork, next_outputs: Tensor, batch: Batch) -> Tensor:
+        """The logged action, or after a time limit, where there is none, the greedy one."""
+        logged = batch["next_action"]
+        return logged.where(logged >= 0, super().next_action(online, next_outputs, batch))
