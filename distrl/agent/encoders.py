@@ -12,6 +12,8 @@ from distrl.agent.torsos import HALVING
 from distrl.config.schema import Network
 from distrl.tasks.spec import ObservationSpec
 
+_LINEAR_SPREADS = 3  # a standardised number grows as its logarithm from about here
+
 
 class Encoder(nn.Module):
     """Turns (B, H, *frame) observations into (B, *`shape`) inputs. It has no parameters."""
@@ -47,15 +49,42 @@ class StateEncoder(Encoder):
 
 
 class VectorEncoder(Encoder):
-    """Passes a vector on."""
+    """Passes a vector on, or with `network.standardise`, brings each of its numbers near 0 and 1.
 
-    def __init__(self, layout: ObservationSpec) -> None:
+    Each has its median taken off, is divided by its spread, and is then squashed, so that values
+    far beyond those that were measured do not swamp the rest.
+    """
+
+    centers: Tensor  # (G, numbers)
+    spreads: Tensor  # (G, numbers); all zero until measured
+
+    def __init__(self, layout: ObservationSpec, games: int, config: Network) -> None:
         super().__init__(layout)
-        self.shape = layout.frame_shape
+        self.shape, self._standardises = layout.frame_shape, bool(config.standardise)
+        if config.standardise:
+            self.register_buffer("centers", torch.zeros(games, *self.shape))
+            self.register_buffer("spreads", torch.zeros(games, *self.shape))
+
+    def unmeasured_games(self) -> list[int]:
+        """The games that have no spreads yet."""
+        return (self.spreads[:, 0] == 0).nonzero()[:, 0].tolist() if self._standardises else []
+
+    def measure(self, game: int, obs: Tensor) -> None:
+        """Sets the game's centers and spreads, by statistics that outliers do not move."""
+        center = obs[:, 0].median(0).values
+        distances = (obs[:, 0] - center).abs()
+        spread = 1.5 * distances.median(0).values  # the standard deviation, for a Gaussian
+        spread = spread.where(spread > 0, distances.amax(0))  # as for a flag that is seldom set
+        constant = center.abs().where(center != 0, 1)
+        self.centers[game], self.spreads[game] = center, spread.where(spread > 0, constant)
 
     def forward(self, obs: Tensor, game: Tensor) -> Tensor:
         """(B, 1, numbers) to (B, numbers)."""
-        return obs[:, 0]
+        if not self._standardises:
+            return obs[:, 0]
+        center, spread = self.centers.index_select(0, game), self.spreads.index_select(0, game)
+        z = (obs[:, 0] - center) / spread.where(spread > 0, 1)
+        return z.sign() * _LINEAR_SPREADS * (z.abs() / _LINEAR_SPREADS).log1p()
 
 
 class ScreenEncoder(Encoder):
@@ -110,7 +139,9 @@ def make_encoder(
     """The encoder for this kind of observation."""
     if layout.is_image:
         return ScreenEncoder(layout, games, config, precision)
-    return StateEncoder(layout, layout.states) if layout.states else VectorEncoder(layout)
+    if layout.states:
+        return StateEncoder(layout, layout.states)
+    return VectorEncoder(layout, games, config)
 
 
 def _halved(frames: Tensor) -> Tensor:

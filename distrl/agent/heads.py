@@ -88,7 +88,10 @@ class Histogram(ValueHead):
     def initial_outputs(self) -> Tensor:
         """Equal logits for even bins, and logits that favour small values for squashed ones."""
         # With equal probabilities, noise in far squashed bins would drown the first rewards.
-        return -2 * self.values.square().log1p() if self.squash else torch.zeros(self.width)
+        if not self.squash:
+            return torch.zeros(self.width)
+        # A wide range is there for outliers, whose bins must not start out of reach.
+        return (-1 if self.v_max > 1000 else -2) * self.values.square().log1p()
 
     def _clamped(self, y: Tensor) -> Tensor:
         return _widened(y).clamp(self.v_min, self.v_max)

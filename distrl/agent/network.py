@@ -23,6 +23,7 @@ class QNetwork(nn.Module):
     """An encoder, a torso, each game's last layer, and the head that reads its outputs."""
 
     legal: Tensor  # (G, A)
+    reward_scale: Tensor  # (G,) with `head.scale_rewards`; 0 until a game's first reward
 
     def __init__(self, spec: TaskSpec, config: Network, head: Head, precision: torch.dtype) -> None:
         super().__init__()
@@ -35,6 +36,8 @@ class QNetwork(nn.Module):
         self.games = GameLayers(features, slots, self.head.initial_outputs())
         legal = torch.arange(max(spec.actions)) < torch.tensor(spec.actions)[:, None]
         self.register_buffer("legal", legal, persistent=False)
+        self.scales_rewards = bool(head.scale_rewards)
+        self.register_buffer("reward_scale", torch.zeros(len(slots)), self.scales_rewards)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, inputs: Tensor, game: Tensor) -> Tensor:
@@ -66,12 +69,17 @@ class QNetwork(nn.Module):
         return _dueling(self.games(features, game), counts)
 
     def q_values(self, outputs: Tensor, game: Tensor) -> Tensor:
-        """From (B, A, W) outputs to (B, A) Q-values, with -inf for actions that a game lacks."""
+        """(B, A, W) outputs to (B, A) Q-values in the head's `unit`; -inf for missing actions."""
         return self.head.value(outputs).where(self.legal.index_select(0, game), -torch.inf)
 
     def predict(self, obs: Tensor, game: Tensor) -> Tensor:
         """From (B, H, *frame) observations, as the envs give them, to (B, A) Q-values."""
-        return self.q_values(self(self.encoder(obs, game), game), game)
+        return self.q_values(self(self.encoder(obs, game), game), game) * self.unit(game)[:, None]
+
+    def unit(self, game: Tensor) -> Tensor:
+        """What a value of 1 from the head is worth in each row's game, in the env's own units."""
+        scale = self.reward_scale.index_select(0, game)
+        return scale.where(scale > 0, 1)
 
     @torch.inference_mode()
     def histograms(self, observation: np.ndarray, game: int) -> tuple[np.ndarray, ...]:
@@ -79,8 +87,10 @@ class QNetwork(nn.Module):
         index = torch.tensor([game])
         inputs = self.encoder(torch.from_numpy(observation)[None], index)
         outputs = self(inputs, index)[0, : self.spec.actions[game]]
-        bins = (self.head.values, outputs.softmax(-1)) if isinstance(self.head, Histogram) else ()
-        return tuple(part.numpy() for part in (self.head.value(outputs), *bins))
+        parts = [self.head.value(outputs) * self.unit(index)]
+        if isinstance(self.head, Histogram):
+            parts += [self.head.values * self.unit(index), outputs.softmax(-1)]
+        return tuple(part.numpy() for part in parts)
 
     def only(self, game: int) -> Self:
         """A copy that plays just this game, as its game 0."""
@@ -88,6 +98,7 @@ class QNetwork(nn.Module):
         one.spec = replace(spec, games=spec.games[own], actions=spec.actions[own])
         one.games.layers = one.games.layers[own]
         one.legal = one.legal[own, : spec.actions[game]].clone()
+        one.reward_scale = one.reward_scale[own].clone()
         for name, by_game in self.encoder.named_buffers():
             setattr(one.encoder, name, by_game[own].clone())
         return one

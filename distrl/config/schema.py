@@ -159,8 +159,8 @@ class Replay(Section):
     """Atari: a lost life ends the return, while the game goes on."""
     priority_exponent: Share = 0.5
     """Samples are drawn in proportion to |TD error| to this power; 0 is uniform."""
-    importance_exponent: Share = 0.4
-    """How much of prioritisation's bias the loss weights undo."""
+    importance_exponent: Share | None = None
+    """How much of prioritisation's bias the loss weights undo. Auto: 0.4 if clipping, else 1."""
     shards: Annotated[int, Field(ge=1, le=256)] = 1
     """Ray actors that share the replay."""
 
@@ -214,9 +214,11 @@ class Head(Section):
     v_min: Annotated[float, Field(ge=-1e9, le=1e9)] | None = None
     """The histogram's low end. Auto: as far below 0 as the automatic `v_max` is above."""
     v_max: Annotated[float, Field(ge=-1e9, le=1e9)] | None = None
-    """Its high end. Auto: 1.2 r / (1 - gamma); r is 1 plus any noise, or 100 for raw Atari."""
+    """Its high end. Auto: beyond any return of clipped rewards, or of 100 typical ones a step."""
     squash: Annotated[float, Field(ge=0, le=1e9)] | None = None
-    """Bins are even in asinh(value / squash); 0 is even bins. Auto: 0.5 on Atari's auto range."""
+    """Bins are even in asinh(value / squash); 0 is even bins. Auto: 0.5 on the auto range."""
+    scale_rewards: bool | None = None
+    """Learn in units of each game's typical reward. Auto: if rewards are raw and the range auto."""
     bins: Annotated[int, Field(ge=2, le=4096)] = 51
     """Bins of the value histogram."""
     sigma_ratio: Annotated[float, Field(gt=0, le=100)] = 0.75
@@ -238,6 +240,8 @@ class Network(Section):
     """Outputs are a state's part plus an action's."""
     center: bool = True
     """Atari: subtract each game's mean frame and divide by 32, instead of dividing by 255."""
+    standardise: bool = True
+    """Vectors: subtract each number's median over the warm-up, and divide by its spread."""
 
 
 class Eval(Section):
@@ -299,10 +303,6 @@ class Config(Section):
         if self.learner.targets == "sarsa" or self.data.record:
             return self.replay.n_step + 1
         return self.replay.n_step
-
-    def largest_return(self, reward: float) -> float:
-        """The return if every step pays `reward` and the most noise, with room for smoothing."""
-        return round(1.2 * (reward + self.data.reward_noise) / max(1 - self.replay.gamma, 1e-3), 6)
 
     def flat(self) -> dict[str, Any]:
         """Every setting by its dotted key, as plain data."""

@@ -19,7 +19,6 @@ _BOTTLENECKS = {
     "driver": ("the driver", "fewer actors with more actors.threads each"),
     "tabular": ("the tabular actor", "a faster core"),
 }
-_CLAMPED_SHARE = 0.01
 
 
 class Monitor:
@@ -39,7 +38,7 @@ class Monitor:
         self._busy_logged: dict[str, float] = {}
         self._busy: defaultdict[str, float] = defaultdict(float)  # since the warm-up, per role
         self._busy_span = 0.0
-        self._was_warm = self._warned = False
+        self._was_warm = False
         self.latest: dict[str, float] = {}
 
     def record(self, values: Mapping[str, float]) -> None:
@@ -94,7 +93,6 @@ class Monitor:
         values |= {} if counters.offline else {"replay/ratio": samples / steps}
         values |= {f"incidents/{kind}": n for kind, n in counters.incidents.items()}
         values |= {**gauges, **self._normalised(values), **self._waiting(busy, seconds)}
-        self._check_clamping(values.get("learner/clamped_share", 0))
         for logger in self._loggers:
             logger.scalars(step, values)
             for tag, sample in self._histograms.items():
@@ -142,10 +140,3 @@ class Monitor:
                 self._busy[kind] += spent
         self._was_warm = self._counters.is_warm
         return {f"waiting/{k}": float(np.clip(1 - s / seconds, 0, 1)) for k, s in each.items()}
-
-    def _check_clamping(self, share: float) -> None:
-        if share > _CLAMPED_SHARE and not self._warned:
-            self._warned = True
-            self._say(
-                f"{share:.1%} of targets lie outside head.v_min to head.v_max; widen the range."
-            )

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distrl.config.schema import Replay
+from distrl.config.schema import Replay, settled
 from distrl.experience import SEGMENT_STEPS, Arrays
 from distrl.replay.decoding import Decoded
 from distrl.replay.frame_store import FrameStore
@@ -75,6 +75,7 @@ class Buffer:
         device: torch.device,
     ) -> None:
         self._config, self._device, self._history = config, device, layout.history
+        self._importance_exponent = settled(config.importance_exponent)
         self._store = FrameStore(games, size.frames, layout, size.overlap, device)
         self._trees = SumTrees(games, size.slots * SEGMENT_STEPS, device)
         length = len(self._trees.leaves)
@@ -135,7 +136,9 @@ class Buffer:
         """
         index, probability = self._trees.draw(game, uniform)
         over_uniform = probability * self._sizes.index_select(0, game)
-        weight = torch.where(probability > 0, over_uniform**-self._config.importance_exponent, 0)
+        weight = torch.where(probability > 0, over_uniform**-self._importance_exponent, 0)
+        if self._importance_exponent == 1:  # unbiased as they are, with a mean of 1
+            return index, weight
         return index, weight / weight.max().clamp_min(1e-30)
 
     def gather(self, index: Tensor) -> dict[str, Tensor]:

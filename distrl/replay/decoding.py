@@ -25,6 +25,7 @@ class Decoded(NamedTuple):
     positions: np.ndarray  # (S, T + 1) where each step's observation starts, within its segment
     next_positions: np.ndarray  # (S, T) the same, for the observation that it bootstraps from
     is_real: np.ndarray  # (S, T) false for padding
+    step_rewards: np.ndarray  # (S, L) each step's own, clipped if the run clips them
     columns: Arrays  # each (S, T): action, next_action, reward and discount
 
 
@@ -39,7 +40,8 @@ def decode(
     `next_action` is the action that was taken where the return bootstraps, or -1 if none is known.
     """
     frames, bounds = _frames(segments, layout, scale)
-    reward, discount, steps = _returns(segments, config)
+    rewards = segments.rewards.clip(-1, 1) if config.clip_rewards else segments.rewards
+    reward, discount, steps = _returns(rewards, segments.ends, config)
     positions = frame_positions(segments.ends, layout.history)[:, : SEGMENT_STEPS + 1]
     following = np.arange(SEGMENT_STEPS) + steps
     episode_ended = np.take_along_axis(segments.ends, following - 1, axis=1) & RESET
@@ -52,7 +54,9 @@ def decode(
     }
     is_real = (segments.ends[:, :SEGMENT_STEPS] & PADDING) == 0
     game = segments.game.astype(np.int64)
-    return Decoded(game, frames, bounds, positions, positions[:, :-1] + steps, is_real, columns)
+    return Decoded(
+        game, frames, bounds, positions, positions[:, :-1] + steps, is_real, rewards, columns
+    )
 
 
 def _frames(
@@ -71,12 +75,13 @@ def _frames(
     return frames, bounds
 
 
-def _returns(segments: Segments, config: Replay) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _returns(
+    rewards: np.ndarray, ends: np.ndarray, config: Replay
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each transition's discounted reward, the discount after it, and its steps, all (S, T)."""
-    rewards = segments.rewards.clip(-1, 1) if config.clip_rewards else segments.rewards
     rewards, ends = (
         sliding_window_view(column, config.n_step, axis=1)[:, :SEGMENT_STEPS]
-        for column in (rewards, segments.ends)
+        for column in (rewards, ends)
     )
     terminal = TERMINATED | LIFE_LOST if config.stop_at_life_loss else TERMINATED
     stops = (ends & (terminal | RESET)) > 0

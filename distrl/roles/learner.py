@@ -12,6 +12,7 @@ from distrl import heartbeat
 from distrl.agent.hardware import Graphed, free_memory, tune_cuda
 from distrl.agent.losses import Batch
 from distrl.agent.optimisation import Optimisation
+from distrl.agent.reward_scale import RewardScaling
 from distrl.config import schema
 from distrl.config.schema import settled
 from distrl.errors import DivergedError
@@ -61,6 +62,9 @@ class Learner:
         self._batch_size = config.batch_size // config.count
         self._games_per_batch = min(settled(config.games_per_batch), self._games, self._batch_size)
         self._unmeasured = list(range(self._games))
+        self._scaling = None
+        if online.scales_rewards:
+            self._scaling = RewardScaling(online, optimisation.target, replay.gamma)
         self._decoder = ThreadPoolExecutor(1, "decoder")
         self._sample: Callable[[Tensor, Tensor], tuple[Tensor, Batch]] = self.sample
         self._update: Callable[[Tensor, Tensor], dict[str, Tensor]] = self.update
@@ -86,6 +90,8 @@ class Learner:
         decoding = self._decoder.submit(self._decode, deliveries) if deliveries else None
         if self._unmeasured:
             self.measure_inputs()
+        if self._scaling:
+            self._scaling.apply(self._largest_over_learners(self._scaling.wanted()))
         self.optimisation.set_progress(progress)
         rows = []
         for game, uniform in zip(self._games_of(updates), self._uniform(updates), strict=True):
@@ -155,6 +161,9 @@ class Learner:
     def _share_statistics(self, statistics: Sequence[Tensor]) -> None:
         """A lone learner has nobody to agree with."""
 
+    def _largest_over_learners(self, values: Tensor) -> Tensor:
+        return values
+
     def _start_on_cuda(self, plan: BufferPlan) -> None:
         """Compiles now, while the actors warm up. The buffer gets the memory that a step leaves."""
         tune_cuda(self.optimisation.online.precision)
@@ -190,6 +199,8 @@ class Learner:
     def _insert(self, decoded: tuple[np.ndarray, Decoded] | None) -> None:
         if decoded is not None:
             self.buffer.insert(*decoded)
+            if self._scaling:
+                self._scaling.observe(decoded[1])
 
     def _games_of(self, updates: int) -> Tensor:
         """The sorted games of each batch's rows, as (updates, B). Games take turns, equally."""

@@ -86,3 +86,7 @@ class ParallelLearner(Learner):
         """All take the first learner's."""
         for tensor in statistics:
             dist.broadcast(tensor, 0)
+
+    def _largest_over_learners(self, values: Tensor) -> Tensor:
+        dist.all_reduce(values, dist.ReduceOp.MAX)
+        return values

@@ -11,8 +11,11 @@ def upgraded_state(state: dict[str, Any], version: int) -> dict[str, Any]:
     """A manifest's state in today's format."""
     if version < 2:  # there were only even bins, and so no setting for them
         state["config"]["head"]["squash"] = 0
-    if version < 3 and "ledger" in state:
-        state["counters"] = state.pop("ledger")
+    if version < 3:  # rewards and vectors were taken as they came
+        state["config"]["head"]["scale_rewards"] = False
+        state["config"]["network"]["standardise"] = False
+        if "ledger" in state:
+            state["counters"] = state.pop("ledger")
     return state
 
 

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distrl.config.schema import Config, Env
+from distrl.config.schema import Env
 from distrl.errors import InputError
 from distrl.experience import Step
 from distrl.tasks.gym.lake import Lake
@@ -50,7 +50,7 @@ class Task(ABC):
         self.config = config
 
     @abstractmethod
-    def default_settings(self, config: Config) -> dict[str, dict[str, Any]]:
+    def default_settings(self) -> dict[str, dict[str, Any]]:
         """Values for the `auto` settings that depend on the task, by section."""
 
     @abstractmethod

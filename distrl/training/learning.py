@@ -19,6 +19,7 @@ from distrl.training.users_code import with_users_code
 from distrl.training.weight_store import WeightStore
 
 _PRIORITIES = "priorities-"
+_CLAMPED_SHARE = 0.01
 
 
 class ExperienceSource(Protocol):
@@ -61,7 +62,7 @@ class Learning:
         self._source, self._pacing, self._weights, self._initial = source, pacing, weights, initial
         self._learners: list[Role[Learner]] = []  # once they are set up and their buffers filled
         self._feeding: Feeding | None = None
-        self._is_training = False
+        self._is_training = self._has_warned = False
         self._meeting: tuple[Role[ParallelLearner], Meeting] | None = None  # its host, and where
 
     def add_roles(self) -> None:
@@ -195,8 +196,18 @@ class Learning:
             monitor.record({f"learner/{name}": value for name, value in output.metrics.items()})
         for tag, values in outputs[0].histograms.items():
             monitor.record_histogram(f"learner/{tag}", values)
+        self._check_clamping(outputs[0].metrics.get("clamped_share", 0))
         if self._pacing.weights_due:
             await self._publish(learners[0])
+
+    def _check_clamping(self, share: float) -> None:
+        """An automatic range holds every return, so this is about one that the user set."""
+        is_users = not self._context.config.head.scale_rewards
+        if is_users and share > _CLAMPED_SHARE and not self._has_warned:
+            self._has_warned = True
+            self._context.directory.log(
+                f"{share:.1%} of targets lie outside head.v_min to head.v_max; widen the range."
+            )
 
     async def _catch_up(
         self, learners: Sequence[Role[Learner]], feeding: Feeding

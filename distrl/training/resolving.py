@@ -5,6 +5,7 @@ import math
 from distrl.config.schema import Config, settled
 from distrl.errors import InputError
 from distrl.experience import SEGMENT_STEPS
+from distrl.plugins import is_path
 from distrl.replay.limiter import least_window
 from distrl.runtime.machine import Machine
 from distrl.tasks.spec import TaskSpec
@@ -12,6 +13,9 @@ from distrl.tasks.task import Task
 from distrl.training.dealing import Groups, groups_at_once
 from distrl.training.resources import replay_bytes
 
+_SQUASH = 0.5
+_LARGEST_SCALED_REWARD = 100  # in typical rewards; a larger one widens the unit
+_ODD_BOUND = 123.25  # which no head has by chance
 # For 16 observations on one core: about a third of what their emulators take.
 _CHEAP_INFERENCE_SECONDS = 1.5e-3
 _MOST_GPU_ACTORS = 8  # each has a CUDA context, and they take turns on the GPU
@@ -24,11 +28,39 @@ def resolve_for_task(config: Config, task: Task) -> Config:
     """Resolves the settings that follow from the games and the head."""
     mse = config.head.kind == "mse"
     config = config.with_values(env={"games": task.spec.games})
-    config = config.with_defaults(**task.default_settings(config)).with_defaults(
+    config = config.with_defaults(**task.default_settings()).with_defaults(
         learner={"lr": 6.25e-5 if mse else 2.5e-4, "adam_eps": 1.5e-4 if mse else 3.125e-4}
     )
+    # Prioritisation draws a rare large reward far too often, and only an exponent of 1 undoes that.
+    exponent = 0.4 if config.replay.clip_rewards else 1
+    config = _with_value_range(config.with_defaults(replay={"importance_exponent": exponent}))
     _check_combination(config, task.spec)
     return config
+
+
+def _with_value_range(config: Config) -> Config:
+    """An automatic range has room for the largest reward at every step, in squashed bins."""
+    head, replay = config.head, config.replay
+    is_automatic = head.v_min is None and head.v_max is None
+    scales = head.scale_rewards
+    if scales is None:
+        scales = is_automatic and not replay.clip_rewards and not _has_own_range(config)
+    reward = _LARGEST_SCALED_REWARD if scales else 1 + config.data.reward_noise
+    bound = round(1.2 * reward / max(1 - replay.gamma, 1e-3), 6)  # with room for smoothing
+    squash = _SQUASH if is_automatic else 0
+    return config.with_defaults(
+        head={"v_min": -bound, "v_max": bound, "squash": squash, "scale_rewards": scales}
+    )
+
+
+def _has_own_range(config: Config) -> bool:
+    """Whether the user's head ignores the range in the settings for one in the env's units."""
+    if not is_path(config.head.kind):
+        return False
+    from distrl.agent.heads import make_head
+
+    trial = config.with_values(head={"v_min": -_ODD_BOUND, "v_max": _ODD_BOUND, "squash": 0})
+    return make_head(trial.head).v_max not in (_ODD_BOUND, math.inf)
 
 
 def _check_combination(config: Config, spec: TaskSpec) -> None:

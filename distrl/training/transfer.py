@@ -10,7 +10,7 @@ from distrl.experience import Arrays
 from distrl.storage.checkpoints import Checkpoint
 from distrl.tasks.spec import TaskSpec
 
-_TORSO = [f"network.{key}" for key in ("kind", "width", "experts", "center")]
+_TORSO = [f"network.{key}" for key in ("kind", "width", "experts")]
 
 
 def initial_weights(
@@ -20,7 +20,8 @@ def initial_weights(
     before, theirs, weights = source.config, source.spec, source.parts["weights"]
     old, new = before.flat(), config.flat()
     tabular = config.run.agent == "tabular"
-    for key in ("run.agent", *(() if tabular else _TORSO)):
+    inputs = "network.center" if spec.observation.is_image else "network.standardise"
+    for key in ("run.agent", *(() if tabular else [*_TORSO, inputs])):
         if old[key] != new[key]:
             raise InputError(
                 f"run.init_from has {key}={old[key]}, and this run has {new[key]}; make them equal"
@@ -47,6 +48,9 @@ def initial_weights(
     for game, at in shared.items():
         for name in ("weight", "bias"):
             taken[f"games.layers.{game}.{name}"] = weights[f"games.layers.{at}.{name}"]
+    if "reward_scale" in weights:
+        taken["reward_scale"] = np.zeros(len(spec.games), np.float32)
+        taken["reward_scale"][list(shared)] = weights["reward_scale"][list(shared.values())]
     games = ", ".join(spec.games[game] for game in shared) or "no game"
     say(f"Starting from the torso of {config.run.init_from}, and its heads for {games}.")
     return taken

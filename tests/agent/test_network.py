@@ -56,6 +56,17 @@ def test_frames_are_centred_on_their_own_games_mean(precision):
     assert_close(plain.encoder(stacks(), GAME), stacks() / 255)
 
 
+def test_vectors_are_standardised_by_statistics_that_outliers_do_not_move():
+    config, task = resolved("cartpole")
+    encoder = encoders.make_encoder(task.spec.observation, 1, config.network)
+    obs = torch.randn(2000, 1, 4, generator=torch.Generator().manual_seed(0)) * 1e-3 + 5
+    obs[:10, 0, 0], obs[:, 0, 1], obs[:, 0, 2], obs[:50, 0, 1] = 1e9, 0, 300, 1
+    encoder.measure(0, obs)
+    assert_close(encoder.centers[0], torch.tensor([5.0, 0, 300, 5]), atol=1e-4, rtol=0)
+    assert_close(encoder.spreads[0], torch.tensor([1e-3, 1, 300, 1e-3]), atol=0, rtol=0.1)
+    assert encoder(obs, torch.zeros(2000).long()).abs().max() < 100
+
+
 def test_dueling_averages_over_the_games_own_actions_only():
     net = network("head.kind=mse")
     raw = net.games.layers[0](net.torso(net.encoder(stacks(), GAME)))[0]

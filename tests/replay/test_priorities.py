@@ -15,7 +15,7 @@ from distrl.tasks.spec import TaskSpec
 
 CPU = torch.device("cpu")
 LAYOUT = TaskSpec(("g",), (2,), "discrete", 2).observation
-CONFIG = Replay(n_step=1, priority_exponent=1)
+CONFIG = Replay(n_step=1, priority_exponent=1, importance_exponent=0.4)
 
 
 def buffer(slots, games=1, config=CONFIG):
@@ -85,7 +85,10 @@ def test_saved_priorities_load_into_another_size(slots, mass):
 
 
 def test_samples_and_weights_follow_the_priorities_within_each_game():
-    rng, held = np.random.default_rng(0), buffer(4, 3, Replay(n_step=1, priority_exponent=0.5))
+    rng, held = (
+        np.random.default_rng(0),
+        buffer(4, 3, CONFIG.model_copy(update={"priority_exponent": 0.5})),
+    )
     priority = {}
     for game in (0, 1):
         insert(held, range(1, 4 + game), game)

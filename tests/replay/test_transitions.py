@@ -31,7 +31,8 @@ class Naive:
         size = size or BufferSize.within(
             1e12, ring_segments(config, games), layout, config.n_step, True
         )
-        self.buffer = Buffer(games, layout, size, config, torch.device("cpu"))
+        weighted = config.model_copy(update={"importance_exponent": 1})
+        self.buffer = Buffer(games, layout, size, weighted, torch.device("cpu"))
 
     def add(self, actions, step, deliver=True):
         for env, rows in enumerate(self.history):

@@ -34,8 +34,9 @@ class QLearning(Loss):
         """What each transition says that its action was worth."""
         next_outputs = target(batch["next_obs"], batch["game"])
         chosen = of_action(next_outputs, self.next_action(online, next_outputs, batch))
-        y = batch["reward"] + batch["discount"] * online.head.value(chosen)
-        return Backup(batch["reward"], batch["discount"], chosen, y)
+        reward = batch["reward"] / online.unit(batch["game"])
+        y = reward + batch["discount"] * online.head.value(chosen)
+        return Backup(reward, batch["discount"], chosen, y)
 
     def next_action(self, online: QNetwork, next_outputs: Tensor, batch: Batch) -> Tensor:
         """The action to bootstrap from. `next_outputs` are the target network's."""
@@ -51,7 +52,8 @@ class QLearning(Loss):
         # Against the clamped target, or an unreachable one would keep top priority for ever.
         reachable = backup.value.clamp(head.v_min, head.v_max)
         errors = (reachable - q).abs()
-        metrics = {"q": q, "td_error": errors, "clamped_share": (reachable != backup.value).float()}
+        unit, clamped = online.unit(batch["game"]), (reachable != backup.value).float()
+        metrics = {"q": q * unit, "td_error": errors * unit, "clamped_share": clamped}
         return LossOutput(head.loss(taken, backup), errors, metrics)
 
 

@@ -7,15 +7,12 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from distrl.config.schema import Config, Env
+from distrl.config.schema import Env
 from distrl.errors import InputError
 from distrl.tasks.atari import catalog, emulator
 from distrl.tasks.atari.vector_env import AtariEnvs
 from distrl.tasks.spec import SCREEN_SIDE, TaskSpec
 from distrl.tasks.task import Envs, Task
-
-_SQUASH = 0.5
-_RAW_REWARD = 100  # a mean per step that no agent is likely to pass
 
 
 class AtariTask(Task):
@@ -30,16 +27,9 @@ class AtariTask(Task):
         # ALE's threaded vector env plays no variants.
         self.can_step_in_threads = not any(map(catalog.variant, spec.games))
 
-    def default_settings(self, config: Config) -> dict[str, dict[str, Any]]:
-        """Clipped rewards, and a range of values that holds any return, in squashed bins."""
-        reward = _RAW_REWARD if config.replay.clip_rewards is False else 1
-        bound = config.largest_return(reward)
-        squash = _SQUASH if config.head.v_min is None and config.head.v_max is None else 0
-        return {
-            "replay": {"clip_rewards": True},
-            "network": {"kind": "resnet_pool"},
-            "head": {"v_min": -bound, "v_max": bound, "squash": squash},
-        }
+    def default_settings(self) -> dict[str, dict[str, Any]]:
+        """Clipped rewards, and a ResNet."""
+        return {"replay": {"clip_rewards": True}, "network": {"kind": "resnet_pool"}}
 
     def make_envs(self, game: int, seeds: np.ndarray, threads: int, filmed: bool) -> list[Envs]:
         """On one core, plain emulators are as fast as a wide vector env, however few there are."""

@@ -7,7 +7,6 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from distrl.config.schema import Config
 from distrl.errors import InputError
 from distrl.tasks.gym.envs import GymEnvs, make
 from distrl.tasks.gym.lake import Lake, LakeSimulator
@@ -17,14 +16,9 @@ from distrl.tasks.task import Envs, Task
 class GymTask(Task):
     """Gymnasium envs whose observations are vectors or numbered states."""
 
-    def default_settings(self, config: Config) -> dict[str, dict[str, Any]]:
-        """Raw rewards, and room for a reward of 1 at every step, in even bins."""
-        bound = config.largest_return(1)
-        return {
-            "replay": {"clip_rewards": False},
-            "network": {"kind": "mlp"},
-            "head": {"v_min": -bound, "v_max": bound, "squash": 0},
-        }
+    def default_settings(self) -> dict[str, dict[str, Any]]:
+        """Raw rewards, and a small fully connected torso."""
+        return {"replay": {"clip_rewards": False}, "network": {"kind": "mlp"}}
 
     def make_envs(self, game: int, seeds: np.ndarray, threads: int, filmed: bool) -> list[Envs]:
         """The envs step in turn, on the caller's thread."""
