@@ -3,10 +3,12 @@
 import math
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
+
+from distrl.runtime.gpus import usable_gpus
 
 
 @dataclass(frozen=True)
@@ -17,10 +19,18 @@ class Machine:
     memory: int
     gpus: int
     in_cluster: bool = False
+    gpu_problem: str = ""  # why a GPU that torch counts is not among `gpus`
+
+    @property
+    def gpu_notes(self) -> list[str]:
+        """What to tell the user about GPUs that are left unused."""
+        using = f"only {self.gpus} GPU(s)" if self.gpus else "the CPU"
+        return [f"Using {using}: {self.gpu_problem}."] if self.gpu_problem else []
 
     def part(self, cores: int, gpus: int) -> "Machine":
         """A share of this machine, with memory in proportion to its cores."""
-        return Machine(cores, int(self.memory * min(1, cores / self.cores)), gpus, self.in_cluster)
+        memory = int(self.memory * min(1, cores / self.cores))
+        return replace(self, cores=cores, memory=memory, gpus=gpus)
 
 
 def this_machine(find_gpus: bool = True) -> Machine:
@@ -39,10 +49,5 @@ def this_machine(find_gpus: bool = True) -> Machine:
     per_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * slurm_cores
     if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", per_core)):
         memory.append(megabytes << 20)
-    return Machine(min(cores), min(memory), _gpus() if find_gpus else 0)
-
-
-def _gpus() -> int:
-    import torch  # only torch knows whether its build can use them
-
-    return torch.cuda.device_count()
+    gpus, problem = usable_gpus() if find_gpus else (0, "")
+    return Machine(min(cores), min(memory), gpus, gpu_problem=problem)

@@ -192,13 +192,16 @@ def _check_replay(config: Config, task: Task, machine: Machine) -> None:
 def _check_gpus(config: Config, machine: Machine) -> None:
     if machine.in_cluster:  # one may yet join; placement says so if none does
         return
+    cause = f" that it can use ({machine.gpu_problem})" if machine.gpu_problem else ""
     if config.learner.device == "cuda" and machine.gpus < config.learner.count:
         raise InputError(
             f"learner.device=cuda needs a GPU for each of {config.learner.count} learner(s), and "
-            f"torch finds {machine.gpus}; set learner.device=cpu"
+            f"torch finds {machine.gpus}{cause}; set learner.device=cpu"
         )
     if config.actors.inference == "gpu" and not machine.gpus:
-        raise InputError("actors.inference=gpu, but torch finds no GPU; set actors.inference=cpu")
+        raise InputError(
+            f"actors.inference=gpu, but torch finds no GPU{cause}; set actors.inference=cpu"
+        )
 
 
 def _round_up(value: int, multiple: int) -> int:
