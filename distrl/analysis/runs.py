@@ -17,7 +17,8 @@ from distrl.storage.events import read_scalars
 from distrl.storage.stores import open_store, reading
 
 _SEED = "run.seed"
-_BY_GAME = ("env.games", "actors.envs", "data.paths")  # the last two follow the games
+# The others follow the games.
+_BY_GAME = ("env.games", "actors.envs", "actors.envs_per_game", "data.paths")
 _LABEL_LENGTH = 90
 
 
@@ -45,6 +46,15 @@ class Run:
         current = evaluation and evaluation["updates"] == self.summary["updates"]
         return evaluation["scores"] if evaluation and current else None
 
+    @property
+    def code(self) -> dict[str, str]:
+        """Short hashes of each of the user's modules, for every version that the run has used."""
+        versions: dict[str, list[str]] = {}
+        for launch in self.summary.get("launches", []):
+            for name, digest in launch["code"].items():
+                versions.setdefault(name, []).append(digest[:6])
+        return {name: "+".join(dict.fromkeys(found)) for name, found in versions.items()}
+
 
 def read_runs(locations: Sequence[str | PathLike[str]], say: Callable[[str], object]) -> list[Run]:
     """Reads the runs at the given locations. A folder of runs stands for all the runs in it."""
@@ -70,7 +80,8 @@ def differences(runs: Sequence[Run]) -> list[dict[str, str]]:
     sizes = set(map(len, choices))
     pooled = all(_disjoint([c for c in choices if len(c) == size]) for size in sizes)
     by_count = pooled and not _disjoint(choices)  # as for a generalist beside single-game agents
-    for run, flat in zip(runs, flats, strict=True):
+    for run, flat, code in zip(runs, flats, _differing_code(runs), strict=True):
+        flat |= code
         flat["games_per_run"] = str(len(run.config.env.games)) if by_count else ""
         flat["env.games"] = "+".join(sorted(run.config.env.games))
         flat["finished"] = str(run.summary["status"] == "finished")
@@ -81,6 +92,14 @@ def differences(runs: Sequence[Run]) -> list[dict[str, str]]:
         keys = varied
     keys.sort(key=lambda key: not key.endswith(".kind"))
     return [{key: flat[key] for key in keys} for flat in flats]
+
+
+def _differing_code(runs: Sequence[Run]) -> list[dict[str, str]]:
+    """Each run's hashes of those of the user's modules that are not the same wherever used."""
+    codes = [run.code for run in runs]
+    names = sorted({name for code in codes for name in code})
+    differing = [name for name in names if len({c[name] for c in codes if name in c}) > 1]
+    return [{f"code of {name}": code.get(name, "none") for name in differing} for code in codes]
 
 
 def _disjoint(choices: Collection[frozenset[str]]) -> bool:

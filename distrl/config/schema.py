@@ -81,6 +81,8 @@ class Run(Section):
     """ray (roles are Ray actors) or local (in turn in this process, reproducibly)."""
     init_from: str | None = None
     """A run directory whose weights start this run; heads are matched by game name."""
+    accept_code_change: bool = False
+    """Resumes although your own torso, head or env has been edited. The change is recorded."""
     checkpoint_seconds: Positive = 120
     """Time between checkpoints."""
     keep_checkpoints: Annotated[int, Field(ge=2, le=10**6)] = 2

@@ -3,7 +3,13 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-_UPKEEP = ("run.*_seconds", "run.keep_checkpoints", "actors.count", "eval.*")
+_UPKEEP = (
+    "run.*_seconds",
+    "run.keep_checkpoints",
+    "run.accept_code_change",
+    "actors.count",
+    "eval.*",
+)
 _HARDWARE = (
     *("learner.device", "learner.threads", "learner.count", "learner.games_per_batch"),
     "learner.buffer_gb",
@@ -11,6 +17,12 @@ _HARDWARE = (
 
 # May change from launch to launch without giving the run another default directory.
 OPERATIONAL = (*_UPKEEP, "run.steps", "run.minutes")
+
+# Where a run's work is done, which a sweep may change when it is run again.
+PLACEMENT = (
+    *("run.driver", "learner.device", "learner.threads", "learner.compile"),
+    *("actors.threads", "actors.inference"),
+)
 
 # What the weights and the replay were made with, and so cannot change when a run resumes.
 FIXED = (

@@ -45,7 +45,7 @@ def check_directory(store: Store, config: Config) -> None:
 
 def _check(store: Store, config: Config) -> None:
     names = set(store.names()) - _LITTER
-    if names and not (summary := _read_summary(store)).get("format"):
+    if names and not (summary := read_summary(store)).get("format"):
         raise InputError(f"{store.location} holds other files than a run's; pick another --run-dir")
     if names and summary["format"] not in range(1, FORMAT + 1):
         raise InputError(f"{store.location} was written by a newer distrl; upgrade distrl")
@@ -78,7 +78,16 @@ def check_same_run(location: str, saved: Config, config: Config) -> None:
             )
 
 
-def _read_summary(store: Store) -> dict[str, Any]:
+def mark_failed(store: Store, cause: str) -> None:
+    """Records the failure of a run whose process was lost before it could do that itself."""
+    with reading(store):
+        if (summary := read_summary(store)).get("status") == "running":
+            with store.locked():  # which refuses if another launch is the one running
+                store.write(SUMMARY, _json(summary | {"status": "failed", "error": cause}))
+
+
+def read_summary(store: Store) -> dict[str, Any]:
+    """What summary.json holds. It is empty if the directory is not a run's."""
     try:
         return dict(json.loads(store.read(SUMMARY)))
     except (FileNotFoundError, ValueError, TypeError):
@@ -94,7 +103,7 @@ class RunDirectory:
     def __init__(self, store: Store, config: Config, say: Callable[[str], object]) -> None:
         self.store = store
         self.writer = Writer(store.location)
-        self.summary = _read_summary(store)
+        self.summary = read_summary(store)
         self._config = config
         self._say = say
         self._checkpoints, self._best = Checkpoints(store), Checkpoints(store, BEST)
@@ -141,7 +150,7 @@ class RunDirectory:
     def write_failure(self, summary: dict[str, Any]) -> None:
         """Writes the summary without the writer, which skips everything after an error."""
         self.writer.close()
-        self.summary = {"format": FORMAT, "checkpoint": _read_summary(self.store).get("checkpoint")}
+        self.summary = {"format": FORMAT, "checkpoint": read_summary(self.store).get("checkpoint")}
         self.summary |= summary
         self.store.write(SUMMARY, _json(self.summary))
 

@@ -29,6 +29,7 @@ class Context:
     supervisor: Supervisor
     datasets: Sequence[Dataset]  # to learn from
     recorder: Recorder | None
+    launches: list[dict[str, Any]]  # what each was made with; this one is the last
     is_stopping: bool = False  # once set, no new training work starts
 
     @property

@@ -31,6 +31,7 @@ from distrl.tasks.task import Task
 from distrl.training.job import Context, Job
 from distrl.training.loop import Loop
 from distrl.training.planning import Plan, is_finished, plan
+from distrl.training.provenance import auto_precision, describe_launch, launches_of
 from distrl.training.resolving import resolve_for_machine
 from distrl.training.tabular import TabularJob
 from distrl.training.users_code import users_modules
@@ -63,14 +64,16 @@ def train_until(
     run_dir: str | PathLike[str] | None,
     address: str | None,
     allotted: "RayPool | None" = None,
+    code: dict[str, str] | None = None,
 ) -> dict[str, Any]:
     """Trains until the budget is spent or `stop` hears a signal, and returns the summary.
 
-    `allotted` is the part of a cluster that a sweep has set aside for this run.
+    `allotted` is the part of a cluster that a sweep has set aside for this run, and `code` has
+    the sweep's hashes of the user's code.
     """
     with ExitStack() as stack:
         clock, progress = stack.enter_context(Clock()), Progress()
-        planned = plan(source, overrides, run_dir)
+        planned = plan(source, overrides, run_dir, code)
         config, task = planned.config, planned.task
         if address is not None and config.run.driver == "local":
             raise InputError("--address needs run.driver=ray")
@@ -84,7 +87,10 @@ def train_until(
         if resumed and is_finished(config, resumed):
             return _leave_finished(directory, resumed, counters, progress)
 
-        directory.notes += [*planned.notes, _greeting(config, task, directory, counters)]
+        launch = describe_launch(planned.asked, config, planned.code, resumed, counters.steps)
+        launch["auto"] |= auto_precision(config, task.spec, machine)
+        directory.notes += [*planned.notes, *machine.gpu_notes]
+        directory.notes.append(_greeting(config, task, directory, counters))
         stack.enter_context(stop.listening())
         pool = stack.enter_context(_pool(config, machine, cluster))
         stack.enter_context(stop.listening())  # again, since `ray.init` takes SIGTERM
@@ -107,6 +113,7 @@ def train_until(
             supervisor,
             planned.datasets,
             recorder,
+            [*launches_of(resumed), launch],
         )
 
         async def run() -> dict[str, Any]:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 from distrl.config.loading import to_yaml
@@ -161,7 +162,8 @@ class Loop:
             self._supervisor.raise_failure()
             directory.log("Nothing new could be saved; the run resumes from its last checkpoint.")
             last = self._saved or (directory.resumed.state["summary"] if directory.resumed else {})
-            directory.write_summary((last or self._summary(status)) | {"status": "stopped"})
+            stopped = {"status": "stopped", "launches": self._context.launches}
+            directory.write_summary((last or self._summary(status)) | stopped)
         else:
             for text in self._job.closing_words():
                 directory.log(text)
@@ -230,5 +232,5 @@ class Loop:
         return Status(counters.steps, unit, counters.share, speed, left, phase, by_game)
 
     def _summary(self, status: str) -> dict[str, Any]:
-        bottleneck = {"bottleneck": self._monitor.busiest()}
-        return {"status": status} | self._counters.summary() | self._job.summary() | bottleneck
+        rest = {"bottleneck": self._monitor.busiest(), "launches": deepcopy(self._context.launches)}
+        return {"status": status} | self._counters.summary() | self._job.summary() | rest

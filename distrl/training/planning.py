@@ -13,12 +13,14 @@ from distrl.datasets.dataset import Dataset, check_fit, with_logged_env
 from distrl.errors import InputError
 from distrl.experience import Arrays
 from distrl.metrics.counters import Counters
-from distrl.storage.checkpoints import Checkpoint, read_weights
-from distrl.storage.directory import check_directory, saved_settings
-from distrl.storage.stores import Store, open_store
+from distrl.storage.checkpoints import Checkpoint, Checkpoints, read_weights
+from distrl.storage.directory import check_directory, read_summary, saved_settings
+from distrl.storage.stores import Store, open_store, reading
 from distrl.tasks.lookup import expanded, make_task
 from distrl.tasks.spec import TaskSpec
 from distrl.tasks.task import Task
+from distrl.training.code_hashes import code_hashes
+from distrl.training.provenance import check_code
 from distrl.training.resolving import resolve_for_task
 from distrl.training.transfer import initial_weights
 
@@ -32,25 +34,41 @@ class Plan(NamedTuple):
     datasets: list[Dataset]
     initial: Arrays
     notes: list[str]
+    asked: Config  # before any `auto` was resolved
+    code: dict[str, str]  # hashes of the user's own code
 
 
-def plan(source: Source, overrides: Sequence[str], run_dir: str | PathLike[str] | None) -> Plan:
-    """Loads and checks the settings. It changes nothing, and raises `InputError` for bad input."""
+def plan(
+    source: Source,
+    overrides: Sequence[str],
+    run_dir: str | PathLike[str] | None,
+    code: dict[str, str] | None = None,
+    use_saved: bool = True,
+) -> Plan:
+    """Loads and checks the settings. It changes nothing, and raises `InputError` for bad input.
+
+    `code` is for a process that was sent the user's code without its files. With `use_saved`, a
+    run that resumes keeps the settings that the user does not give.
+    """
     config = load_config(source, overrides)
     store = open_store(_default_directory(source, config) if run_dir is None else run_dir)
-    if saved := saved_settings(store):
+    if use_saved and (saved := saved_settings(store)):
         config = load_config(source, overrides, saved)
     if UNSET in config.data.paths:
         raise InputError(f"{source} trains offline; set data.paths to datasets, or recorded runs")
     datasets = [Dataset(path) for path in config.data.paths]
-    config = with_logged_env(config, datasets)
+    asked = config = with_logged_env(config, datasets)
     task = make_task(config.env)
     config = resolve_for_task(config, task)
     task.config = config.env
     check_directory(store, config)
     check_fit(config, task.spec, datasets)
-    notes: list[str] = []
-    return Plan(config, task, store, datasets, _initial(store, config, task.spec, notes), notes)
+    code = code_hashes(config) if code is None else code
+    with reading(store):
+        checkpoint, summary = Checkpoints(store).peek(), read_summary(store)
+    notes = check_code(store.location, checkpoint, summary, config, code)
+    initial = _initial(store, config, task.spec, notes)
+    return Plan(config, task, store, datasets, initial, notes, asked, code)
 
 
 def is_finished(config: Config, checkpoint: Checkpoint | None) -> bool:

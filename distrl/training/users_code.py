@@ -21,16 +21,17 @@ _PROCESS = uuid4()
 
 def with_users_code(config: Config, factory: Callable[[], T]) -> Callable[[], T]:
     """The same factory, taking along the user's code, which another process might not find."""
-    return partial(_carrying, _users_code(config), factory, _PROCESS)
+    return partial(_carrying, users_code(config), factory, _PROCESS)
 
 
 def users_modules(config: Config) -> list[ModuleType]:
     """The modules that the user's code lies in or beside, unless they are installed."""
-    makers = (c.entry_point if isinstance(c, EnvSpec) else c for c in _users_code(config).values())
+    makers = (c.entry_point if isinstance(c, EnvSpec) else c for c in users_code(config).values())
     return plugins.modules_beside(getattr(maker, "__module__", "") for maker in makers)
 
 
-def _users_code(config: Config) -> dict[str, object]:
+def users_code(config: Config) -> dict[str, object]:
+    """The torso and head that are named by import path, and the Gymnasium envs, by name."""
     kinds = config.network.kind or "", config.head.kind
     found = {kind: plugins.load(kind) for kind in kinds if plugins.is_path(kind)}
     for game in config.env.games:
