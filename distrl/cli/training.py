@@ -44,10 +44,13 @@ def sweep(
     address: Address = None,
 ) -> None:
     """Train over settings and seeds on Ray Tune, and compare. The same command again resumes."""
+    from distrl.runtime.signals import StopRequest
     from distrl.sweep import Share, sweep
 
-    share = Share(cpus, gpus)
-    comparison = sweep(source, overrides or [], over or [], seeds, out, address, share, say)
+    share, stop = Share(cpus, gpus), StopRequest()
+    comparison = sweep(source, overrides or [], over or [], seeds, out, address, share, say, stop)
+    if comparison is None:
+        raise typer.Exit(128 + (stop.signal or signal.SIGINT))
     print_comparison(comparison, f"{out}/report/index.html")
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from distrl.runtime.pool import Lost, Placement, RoleSpec, fixed_plan
+from distrl.runtime.pulse import PULSE
 from distrl.runtime.worker import Reply, Worker, value_of
 
 T = TypeVar("T")
@@ -31,7 +32,8 @@ class LocalPool:
 
     def kill(self, handle: Worker) -> None:
         """Closes the worker, since no process ends to free what it holds."""
-        handle.call("close")
+        with PULSE.calling((id(handle), "close")):
+            handle.call("close")
 
     def submit(
         self, handle: Worker, method: str, args: Sequence[Any], done: Callable[[Reply | Lost], None]
@@ -39,7 +41,8 @@ class LocalPool:
         """Queues the call behind everything that is ready to run."""
 
         def run() -> None:
-            reply = handle.call(method, *args)
+            with PULSE.calling((id(handle), method)):
+                reply = handle.call(method, *args)
             done(reply._replace(reference=reply.value))
 
         asyncio.get_running_loop().call_soon(run)
