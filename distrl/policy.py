@@ -6,7 +6,6 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from distrl import plugins
 from distrl.errors import InputError, nearest
@@ -45,18 +44,19 @@ class Policy:
         self._check_trust([self.config.network.kind or "", self.config.head.kind])
         self.network, self._q = _agent(checkpoint)
 
-    def q_values(self, obs: ArrayLike, game: str | None = None) -> np.ndarray:
+    def q_values(self, obs: Any, game: str | None = None) -> np.ndarray:
         """The game's Q-values: (actions,) for one observation, or (B, actions) for a batch."""
         index = self.index(game)
-        (batch, single), actions = self.task.to_observations(obs), self.spec.actions[index]
+        (batch, single), actions = self.task.to_observations(obs, index), self.spec.actions[index]
         if not len(batch):
             return np.zeros((0, actions), np.float32)
         values = self._q(batch, np.full(len(batch), index))[:, :actions]
         return values[0] if single else values
 
-    def act(self, obs: ArrayLike, game: str | None = None) -> Any:
-        """The greedy action: an int for one observation, an array for a batch."""
-        actions = self.q_values(obs, game).argmax(axis=-1)
+    def act(self, obs: Any, game: str | None = None) -> Any:
+        """The env's own greedy action: an int for one observation, an array for a batch."""
+        first = self.task.own_spaces(self.index(game)).first_action
+        actions = first + self.q_values(obs, game).argmax(axis=-1)
         return actions if actions.ndim else int(actions)
 
     def evaluate(self, episodes: int = 10, seed: int = 0) -> dict[str, Any]:
@@ -94,7 +94,8 @@ class Policy:
     def check_envs(self) -> None:
         """Refuses to play a user's env that is not trusted, or whose spaces have changed."""
         self._check_trust([*self.games, *self.config.env.games])
-        if describe(self.config.env) != self.spec:
+        found = describe(self.config.env)
+        if found != self.spec or self.spec.spaces not in ((), found.spaces):
             raise InputError(f"{', '.join(self.games)}: the spaces have changed since this run")
 
     def index(self, game: str | None) -> int:

@@ -4,6 +4,7 @@ A network fits y = sin(1e5 * f(x)) + b. At each stage, f is a new random network
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from os import PathLike
 from pathlib import Path
 
@@ -67,12 +68,12 @@ def atari_frames(count: int) -> np.ndarray:
     """Distinct frames from random play of several games, as (count, 84, 84)."""
     config, rng = Env.model_validate({"games": _GAMES}), np.random.default_rng(0)
     task = make_task(config)
-    envs = MultiGameVectorEnv(task, range(len(task.spec.games)), 1, rng)
     frames: dict[bytes, np.ndarray] = {}
-    while len(frames) < count:
-        for _ in range(3):  # frames in a row are too much alike
-            step, _ = envs.step(rng.integers(task.spec.actions))
-        frames |= {frame.tobytes(): frame.copy() for frame in step.frames}
+    with closing(MultiGameVectorEnv(task, range(len(task.spec.games)), 1, rng)) as envs:
+        while len(frames) < count:
+            for _ in range(3):  # frames in a row are too much alike
+                step, _ = envs.step(rng.integers(task.spec.actions))
+            frames |= {frame.tobytes(): frame.copy() for frame in step.frames}
     return np.stack(list(frames.values())[:count])
 
 

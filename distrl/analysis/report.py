@@ -1,6 +1,7 @@
 """Writes the page of `distrl report`, with its figures and numbers as files beside it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from os import PathLike
 
 import numpy as np
@@ -150,8 +151,10 @@ def _experience(run: Run, curve: Curve) -> np.ndarray:
 def _lake_rows(run: Run) -> list[str] | None:
     """Returns a lake's map, only for Gymnasium's own ids: another env may be untrusted code."""
     game = run.config.env.games[0]
-    known = game in ("FrozenLake-v1", "FrozenLake8x8-v1")
-    lake = Lake.of(gym.make(game, run.config.env)) if known else None
+    if game not in ("FrozenLake-v1", "FrozenLake8x8-v1"):
+        return None
+    with closing(gym.make(game, run.config.env)) as env:
+        lake = Lake.of(env)
     return lake.rows if lake else None
 
 

@@ -1,6 +1,7 @@
 """`distrl watch`: the agent playing, with what it predicts for each action beside the screen."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -14,6 +15,7 @@ from distrl.policy import Policy
 from distrl.storage.outputs import check_writable, write_file
 from distrl.tasks.evaluation import epsilon_greedy
 from distrl.tasks.film import STEPS_PER_SECOND, to_gif, to_mp4
+from distrl.tasks.generators import GlobalGenerators
 from distrl.tasks.vector import MultiGameVectorEnv
 
 # By suffix: the encoder, and its longest clip in seconds. A GIF is put together in memory.
@@ -32,8 +34,10 @@ def record(
     policy.check_envs()
     check_writable(out)
     play = _Play(policy, policy.index(game), seed)
+    steps = max(1, round(seconds * STEPS_PER_SECOND))
     try:
-        data = encode(islice(play.pictures(), max(1, round(seconds * STEPS_PER_SECOND))))
+        with GlobalGenerators(seed).in_use(), closing(play.open()) as envs:
+            data = encode(islice(play.pictures(envs), steps))
     except (DependencyNotInstalled, TypeError) as error:  # no pygame, or no render_mode
         raise InputError(f"Gymnasium cannot draw {play.game}: {error}") from None
     write_file(out, data)
@@ -45,9 +49,11 @@ class _Play:
         self._policy, self._index, self._rng = policy, index, np.random.default_rng(seed)
         self.game, self.steps, self.score = policy.games[index], 0, 0.0
 
-    def pictures(self) -> Iterator[np.ndarray]:
+    def open(self) -> MultiGameVectorEnv:
+        return MultiGameVectorEnv(self._policy.task, [self._index], 1, self._rng, filmed=[0])
+
+    def pictures(self, envs: MultiGameVectorEnv) -> Iterator[np.ndarray]:
         task, rng, over = self._policy.task, self._rng, False
-        envs = MultiGameVectorEnv(task, [self._index], 1, rng, filmed=[0])
         panel = Panel(task.action_names(self._index), task.spec.observation.is_image)
         while not over:
             if (screen := envs.picture(0)).ndim != 3:
@@ -66,5 +72,6 @@ class _Play:
 
     def _predict(self, observations: np.ndarray) -> Prediction:
         if (network := self._policy.network) is None:
-            return Prediction(self._policy.q_values(observations[0, 0], self.game))
+            first = self._policy.task.own_spaces(self._index).observation.starts[0]
+            return Prediction(self._policy.q_values(first + observations[0, 0], self.game))
         return Prediction(*network.histograms(observations[0], self._index))

@@ -107,7 +107,13 @@ class Env(Section):
     sticky: Share = 0.25
     """Atari: the chance that a frame repeats the previous action."""
     max_frames: Annotated[int, Field(ge=4, le=10**9)] = 108_000
-    """Cuts episodes short. A Gymnasium env with no limit of its own gets a quarter, in steps."""
+    """Cuts Atari games short. If changed, a Gymnasium env with no limit gets a quarter in steps."""
+
+    @property
+    def max_steps(self) -> int | None:
+        """The cut for a Gymnasium env with no limit of its own, which Atari's default is not."""
+        is_default = self.max_frames == Env.model_fields["max_frames"].default
+        return None if is_default else self.max_frames // 4
 
 
 class Actors(Section):

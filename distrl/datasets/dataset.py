@@ -10,15 +10,16 @@ from pydantic import ValidationError
 from distrl.config.schema import Config
 from distrl.datasets.manifest import MAX_BYTES, NAME, Index, Manifest, Shard, not_valid
 from distrl.errors import InputError
-from distrl.experience import SEGMENT_STEPS, Segments
+from distrl.experience import SEGMENT_STEPS, Blobs, Segments
 from distrl.plugins import is_path
-from distrl.replay import files
+from distrl.replay import codec, files
 from distrl.storage.stores import open_store, reading
 from distrl.storage.tensors import DamagedError, checksum, read_arrays
 from distrl.tasks.spec import TaskSpec
 
 IN_RUN = "dataset/"
 _CHECKED_AHEAD = 2_000_000  # transitions; the files past these are checked as they are read
+_CHECKED_BYTES = 1 << 24  # of frames that are decoded at once
 
 
 class Dataset:
@@ -50,9 +51,12 @@ class Dataset:
             raise InputError(f"the dataset {self.location} is damaged: {error}") from None
         if (fault := files.fault(arrays, spec, self.manifest.lookahead)) is None:
             _, segments = files.unpack(arrays)
-            if np.bincount(segments.game, minlength=len(spec.games)).tolist() == shard.segments:
+            if np.bincount(segments.game, minlength=len(spec.games)).tolist() != shard.segments:
+                fault = f"it has other segments than {NAME} says"
+            elif spec.observation.dtype.kind == "f" and not _are_finite(segments.frames):
+                fault = "it has an observation that is not finite, or cannot be decoded"
+            else:
                 return segments
-            fault = f"it has other segments than {NAME} says"
         raise InputError(f"{self._path(shard.name)} is not a sound shard: {fault}")
 
     def check(self, transitions: float = np.inf) -> None:
@@ -100,6 +104,21 @@ class Dataset:
         return f"{self.location}/{self._folder}{name}"
 
 
+def _are_finite(frames: Blobs) -> bool:
+    sizes = codec.declared_sizes(frames)
+    count = max(1, _CHECKED_BYTES // int(sizes.max(initial=1)))
+    for start in range(0, len(sizes), count):
+        stop = min(start + count, len(sizes))
+        decoded = np.zeros(sizes[start:stop].sum(), np.uint8)
+        try:
+            codec.decode(frames.data[frames.bounds[start] : frames.bounds[stop]], decoded)
+        except (RuntimeError, ValueError):
+            return False
+        if not np.isfinite(decoded.view(np.float32)).all():
+            return False
+    return True
+
+
 def with_logged_env(config: Config, datasets: Sequence[Dataset]) -> Config:
     """Fills the env settings that the user left unset with those of the first dataset."""
     if not datasets:
@@ -127,7 +146,8 @@ def check_fit(config: Config, spec: TaskSpec, datasets: Sequence[Dataset]) -> No
         for game in shared:
             mine, at = spec.games.index(game), theirs.games.index(game)
             found = theirs.observation, theirs.actions[at]
-            if found != (spec.observation, spec.actions[mine]):
+            differ = theirs.spaces and spec.spaces and theirs.spaces[at] != spec.spaces[mine]
+            if differ or found != (spec.observation, spec.actions[mine]):
                 raise InputError(f"{where} has other observations or actions than {game}'s")
             held[game] = held.get(game, 0) + manifest.tallies[at].transitions
         if config.run.agent == "deep" and (over := config.lookahead - manifest.lookahead) > 0:

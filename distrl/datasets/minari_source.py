@@ -16,6 +16,7 @@ from distrl.experience import TERMINATED, TRUNCATED
 from distrl.plugins import is_path
 from distrl.replay.logged import LoggedStep
 from distrl.tasks.atari.emulator import to_frame
+from distrl.tasks.gym.envs import check_finite
 from distrl.tasks.lookup import describe
 
 _SCREEN = (210, 160, 3)
@@ -86,8 +87,10 @@ class MinariSource:
         space, observations = self._dataset.observation_space, episode.observations
         frames = (self._frame(_row(observations, t)) for t in range(len(episode) + 1))
         actions = episode.actions - getattr(self._dataset.action_space, "start", 0)
-        if not (np.isin(actions, range(self.spec.actions[0])) & np.isfinite(episode.rewards)).all():
-            raise ValueError(f"episode {episode.id} has an unknown action or an infinite reward")
+        if not np.isin(actions, range(self.spec.actions[0])).all():
+            raise ValueError(f"episode {episode.id} has an unknown action")
+        if len(episode):
+            check_finite(self.spec.games[0], "a reward", episode.rewards)
         if isinstance(space, spaces.Discrete) and not all(map(space.contains, observations)):
             raise ValueError(f"episode {episode.id} has an unknown state")
         first = self.spec.observation.frames(self.spec.observation.history)
@@ -103,7 +106,9 @@ class MinariSource:
             return to_frame(cv2.cvtColor(observation, cv2.COLOR_RGB2GRAY))
         if isinstance(space, spaces.Discrete):
             return observation - space.start
-        return spaces.flatten(space, observation)
+        frame = np.asarray(spaces.flatten(space, observation))
+        check_finite(self.spec.games[0], "an observation", frame)
+        return frame
 
     def _unreadable(self, error: Exception) -> InputError:
         return InputError(f"cannot read the Minari dataset {self._data}: {error}")

@@ -23,16 +23,27 @@ class GreedyModule(TorchRLModule):
         self.q_values = torch.export.unflatten(program)  # `program.module()` refuses `eval()`
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
-        dtype = getattr(torch, self.model_config["dtype"])
-        q = self.q_values(torch.as_tensor(batch[Columns.OBS]).to(dtype))
-        return {Columns.ACTIONS: q.argmax(-1), "q_values": q}
+        observations = _tensors(self.observation_space, batch[Columns.OBS])
+        if isinstance(output := self.q_values(observations), dict):
+            return {Columns.ACTIONS: output["actions"], "q_values": output["q_values"]}
+        return {Columns.ACTIONS: output.argmax(-1), "q_values": output}
+
+
+def _tensors(space: Any, batch: Any) -> Any:
+    """The batch as tensors of the space's own types, in the space's own order."""
+    if isinstance(space, spaces.Dict):
+        return {key: _tensors(part, batch[key]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_tensors(part, each) for part, each in zip(space, batch, strict=True))
+    return torch.as_tensor(batch).to(getattr(torch, space.dtype.name))
 
 
 def save_module(program: bytes, task: Task, game: int, out: Path) -> None:
     """Saves a `GreedyModule` that plays this program into the folder `out`."""
+    own = task.own_spaces(game)
     module = GreedyModule(
-        observation_space=task.observation_space(),
-        action_space=spaces.Discrete(task.spec.actions[game]),
-        model_config={"program": program, "dtype": task.spec.observation.dtype.name},
+        observation_space=own.observation.to_gymnasium(),
+        action_space=spaces.Discrete(task.spec.actions[game], start=own.first_action),
+        model_config={"program": program},
     )
     module.save_to_path(out.absolute())

@@ -1,6 +1,7 @@
 """The actor: plays many envs, and returns compressed segments."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from distrl.agent.exploration import Explorer
 from distrl.experience import Episode, QNetworkCopy, QSource, Rollout, Segments, Weights
 from distrl.replay.segments import SegmentBuilder
+from distrl.tasks.generators import GlobalGenerators
 from distrl.tasks.task import Task
 from distrl.tasks.vector import MultiGameVectorEnv
 
@@ -53,13 +55,18 @@ class Actor:
         self._lookahead, self._repeat = lookahead, repeat
         self._network, self._version = network, 0
         self._rng = np.random.default_rng(seed)
+        self._generators, self._opened = GlobalGenerators(seed), ExitStack()
         self._groups: dict[int, _Group] = {}
         self._episodes: list[Episode] = []
 
     def open(self, group: int, games: Sequence[int]) -> None:
         """Makes the envs of a group of games."""
         spec = self._task.spec
-        envs = MultiGameVectorEnv(self._task, games, self._envs_per_game, self._rng, self._threads)
+        with self._generators.in_use():
+            envs = MultiGameVectorEnv(
+                self._task, games, self._envs_per_game, self._rng, self._threads
+            )
+        self._opened.callback(envs.close)
         builder = SegmentBuilder(spec.observation, self._lookahead, envs.game, envs.observations)
         explorer = Explorer(np.array(spec.actions)[envs.game], self._repeat, self._rng)
         self._groups[group] = _Group(envs, builder, explorer)
@@ -91,11 +98,12 @@ class Actor:
             return source.submit(envs.observations, envs.game)
 
         asked = {group: ask(group.envs) for group in groups if len(group.segments) < count}
-        while asked:
-            group = next(iter(asked))  # whichever asked first
-            self._step(group, asked.pop(group)().argmax(axis=1), epsilons[group], version)
-            if len(group.segments) < count:
-                asked[group] = ask(group.envs)
+        with self._generators.in_use():
+            while asked:
+                group = next(iter(asked))  # whichever asked first
+                self._step(group, asked.pop(group)().argmax(axis=1), epsilons[group], version)
+                if len(group.segments) < count:
+                    asked[group] = ask(group.envs)
 
         parts = [group.segments.pop(0) for _ in range(count) for group in groups]
         episodes, self._episodes = self._episodes, []
@@ -103,8 +111,9 @@ class Actor:
 
     def close(self) -> None:
         """Closes every env."""
-        while self._groups:
-            self._groups.popitem()[1].envs.close()
+        self._groups.clear()
+        with self._generators.in_use():
+            self._opened.close()
 
     def _step(self, group: _Group, greedy: np.ndarray, epsilons: np.ndarray, version: int) -> None:
         actions = group.explorer.act(greedy, epsilons)

@@ -18,27 +18,35 @@ class Evaluator:
 
     def __init__(self, task: Task, network: QNetworkCopy) -> None:
         self._task, self._network = task, network
+        self._evaluation: Evaluation | None = None
 
     def begin(self, weights: Weights, episodes: int, seed: int, filmed: Collection[int]) -> None:
         """Starts an evaluation of these weights, and films the games listed in `filmed`."""
+        self.close()  # the last one may have been abandoned
         self._cpu_seconds = 0.0
         self._network.load(weights.arrays)
         self._evaluation = Evaluation(self._task, self._q_values, episodes, seed, filmed=filmed)
 
     def play(self) -> EvalResult | None:
         """Plays for a moment. Returns the result once the evaluation is over, and else None."""
-        evaluation, deadline = self._evaluation, time.monotonic() + _CALL_SECONDS
+        evaluation = self._evaluation
+        assert evaluation is not None
         self._cpu_seconds -= time.process_time()
-        while (left := evaluation.step()) and time.monotonic() < deadline:
-            pass
+        is_left = evaluation.play(_CALL_SECONDS)
         self._cpu_seconds += time.process_time()
-        if left:
+        if is_left:
             return None
-        del self._evaluation
+        self.close()
         games = [self._task.spec.games[game] for game in evaluation.envs.game]
         clips = {games[env]: to_gif(film) for env, film in evaluation.films.items()}
         values = {game: np.array(each) for game, each in evaluation.values.items()}
         return EvalResult(evaluation.scores, values, clips, self._cpu_seconds)
+
+    def close(self) -> None:
+        """Closes the envs of any evaluation that is under way."""
+        evaluation, self._evaluation = self._evaluation, None
+        if evaluation is not None:
+            evaluation.close()
 
     def _q_values(self, observations: np.ndarray, game: np.ndarray) -> np.ndarray:
         return self._network.submit(observations, game)()

@@ -10,6 +10,7 @@ from distrl.config.schema import Replay, Tabular
 from distrl.experience import Segments, end_bits
 from distrl.replay.decoding import decode
 from distrl.replay.logged import LoggedStep, segments_of
+from distrl.tasks.generators import GlobalGenerators
 from distrl.tasks.task import Task
 
 
@@ -29,12 +30,22 @@ class TabularActor:
         self._layout, self._config = task.spec.observation, config
         table_seed, env_seed = np.random.default_rng(seed).integers(2**31, size=2).tolist()
         self._table = QTable(q.tolist(), config.gamma, table_seed)
-        self._env = task.make_single_env()
-        self._state = self._env.reset(seed=env_seed)[0]
+        self._generators = GlobalGenerators(seed)
+        with self._generators.in_use():
+            self._env = task.make_single_env(env_seed)
+            try:
+                self._state = self._env.reset(seed=env_seed)[0]
+            except BaseException:
+                self._env.close()
+                raise
         self._score = 0.0
 
     def play(self, steps: int, epsilon: float, progress: float, lookahead: int) -> TabularOutput:
         """Plays and learns. With a `lookahead` above 0, the steps also come back as segments."""
+        with self._generators.in_use():
+            return self._play(steps, epsilon, progress, lookahead)
+
+    def _play(self, steps: int, epsilon: float, progress: float, lookahead: int) -> TabularOutput:
         table, env, lr = self._table, self._env, self._lr(progress)
         state, score, scores, log = self._state, self._score, [], []
         for _ in range(steps):
@@ -72,7 +83,8 @@ class TabularActor:
 
     def close(self) -> None:
         """Closes the env."""
-        self._env.close()
+        with self._generators.in_use():
+            self._env.close()
 
     def _lr(self, progress: float) -> float:
         config = self._config

@@ -1,13 +1,29 @@
 """Pictures of play, as a GIF or an MP4 that runs at the game's own speed."""
 
 import io
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import numpy as np
 from PIL import Image
 
 STEPS_PER_SECOND = 15  # 60 frames, 4 to a step
+
+
+class Film:
+    """RGB pictures, held compressed: a raw clip of Atari takes over 20 MB."""
+
+    def __init__(self) -> None:
+        self._pictures: list[tuple[bytes, tuple[int, ...]]] = []
+
+    def append(self, picture: np.ndarray) -> None:
+        """Adds a uint8 picture at the end."""
+        self._pictures.append((zlib.compress(picture.tobytes(), 1), picture.shape))
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for data, shape in self._pictures:
+            yield np.frombuffer(zlib.decompress(data), np.uint8).reshape(shape)
 
 
 def to_gif(pictures: Iterable[np.ndarray]) -> bytes:

@@ -1,8 +1,9 @@
 """From the names in `env.games` to the run's task, refusing what cannot be played."""
 
 import re
+from contextlib import closing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import gymnasium
@@ -13,9 +14,12 @@ from distrl.config.schema import Env
 from distrl.errors import InputError, nearest
 from distrl.tasks.atari import catalog, emulator
 from distrl.tasks.atari.task import AtariTask
+from distrl.tasks.generators import GlobalGenerators
 from distrl.tasks.gym import envs as gym
+from distrl.tasks.gym.copies import check_copies
 from distrl.tasks.gym.task import GymTask
-from distrl.tasks.spec import MAX_ACTIONS, MAX_GAMES, MAX_INPUTS, SCREEN_SIDE, TaskSpec
+from distrl.tasks.spaces import MAX_INPUTS, GameSpaces, describe_space
+from distrl.tasks.spec import MAX_ACTIONS, MAX_GAMES, SCREEN_SIDE, TaskSpec
 from distrl.tasks.task import Task
 
 _PLAYABLE = [game for game, actions in catalog.ACTIONS.items() if actions]
@@ -43,8 +47,10 @@ def describe(config: Env) -> TaskSpec:
                 f"{first.games[0]} and {other.games[0]} have different observations, "
                 "so one network cannot play both"
             )
-    actions = {spec.games[0]: spec.actions[0] for spec in each}
-    return replace(first, games=tuple(actions), actions=tuple(actions.values()))
+    by_game = {spec.games[0]: spec for spec in each}
+    actions = tuple(spec.actions[0] for spec in by_game.values())
+    own = tuple(own for spec in by_game.values() for own in spec.spaces)
+    return replace(first, games=tuple(by_game), actions=actions, spaces=own)
 
 
 def expanded(name: str) -> list[str]:
@@ -78,22 +84,44 @@ def _atari(game: str, config: Env) -> TaskSpec:
 
 def _gymnasium(name: str, config: Env) -> TaskSpec:
     game = _registered(name)
+    make = partial(_made, game, config)
+    with GlobalGenerators(0).in_use(), closing(make()) as env:
+        spec = _spec_of(game, env)
+        check_copies(game, env, make)
+    return spec
+
+
+def _made(game: str, config: Env) -> gymnasium.Env:
     try:
-        env = gym.make(game, config)
+        return gym.make(game, config)
     except InputError:
         raise
     except Exception as error:  # an env's constructor may raise anything
         cause = f"{type(error).__name__}: {error}"
         hint = "; env.kwargs=null drops a preset's arguments" if config.kwargs else ""
         raise InputError(f"Gymnasium cannot make {game}: {cause}{hint}") from None
-    actions, observations = env.action_space, env.observation_space
-    env.close()
+
+
+def _spec_of(game: str, env: gymnasium.Env) -> TaskSpec:
+    actions = env.action_space
     if not isinstance(actions, spaces.Discrete) or int(actions.n) > MAX_ACTIONS:
         raise InputError(f"{game} needs at most {MAX_ACTIONS} discrete actions, but has {actions}")
-    if not observations.is_np_flattenable or (size := spaces.flatdim(observations)) > MAX_INPUTS:
-        raise InputError(f"{game}'s observations do not fit a vector of {MAX_INPUTS:,} numbers")
-    discrete = isinstance(observations, spaces.Discrete)
-    return TaskSpec((game,), (int(actions.n),), "discrete" if discrete else "vector", int(size))
+    too_large = f"{game}'s observations do not fit a vector of {MAX_INPUTS:,} numbers"
+    try:
+        observation = describe_space(env.observation_space, f"{game}'s observation")
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{too_large}: {error}") from None
+    if not 0 < observation.size <= MAX_INPUTS:
+        raise InputError(too_large)
+    return TaskSpec(
+        (game,),
+        (int(actions.n),),
+        "discrete" if observation.is_state else "vector",
+        observation.size,
+        (GameSpaces(observation, int(actions.start)),),
+    )
 
 
 def _registered(name: str) -> str:

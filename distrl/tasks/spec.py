@@ -1,14 +1,15 @@
 """What a task's observations and actions are. Checkpoints and datasets store this."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from distrl.tasks.spaces import MAX_INPUTS, GameSpaces
+
 MAX_GAMES, MAX_ACTIONS = 1024, 4096
-MAX_INPUTS = 65_536  # numbers in a vector observation, or states
 SCREEN_SIDE = 84
 
 
@@ -44,6 +45,8 @@ class TaskSpec:
     actions: tuple[int, ...]
     kind: Literal["atari", "vector", "discrete"]
     size: int  # a screen's side, a vector's length, or the number of states
+    # By game. Atari needs none, and earlier formats have none.
+    spaces: tuple[GameSpaces, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         largest = SCREEN_SIDE if self.kind == "atari" else MAX_INPUTS
@@ -52,6 +55,9 @@ class TaskSpec:
             counted and 0 < self.size <= largest and all(0 < n <= MAX_ACTIONS for n in self.actions)
         ):
             raise ValueError("the games, actions or observations are past distrl's limits")
+        found = [(own.observation.size, own.observation.is_state) for own in self.spaces]
+        if found and found != [(self.size, self.kind == "discrete")] * len(self.games):
+            raise ValueError("the games' own spaces do not match their observations")
 
     @cached_property
     def observation(self) -> ObservationSpec:

@@ -4,14 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-import gymnasium
 import numpy as np
-from numpy.typing import ArrayLike
 
 from distrl.config.schema import Env
-from distrl.errors import InputError
 from distrl.experience import Step
 from distrl.tasks.gym.lake import Lake
+from distrl.tasks.spaces import GameSpaces
 from distrl.tasks.spec import TaskSpec
 
 
@@ -43,6 +41,7 @@ class Task(ABC):
     evaluation_epsilon = 0.0
     is_filmed_in_training = False
     can_step_in_threads = False  # whether one process can keep several cores busy
+    caps_episodes = True  # if not, an episode may never end
     is_cheap_to_step = True  # if so, one actor keeps up with the learner
 
     def __init__(self, spec: TaskSpec, config: Env) -> None:
@@ -58,14 +57,21 @@ class Task(ABC):
         """One env of the game for each seed, in as many parts as suits the task."""
 
     @abstractmethod
-    def observation_space(self) -> gymnasium.Space:
-        """The space of the observations that a trained policy takes."""
+    def own_spaces(self, game: int) -> GameSpaces:
+        """The observations that a trained policy takes for this game, and how its actions count."""
+
+    @abstractmethod
+    def to_observations(self, obs: Any, game: int) -> tuple[np.ndarray, bool]:
+        """Checks a user's observation, or batch of them.
+
+        Returns them as (B, H, *frame), and whether there was only one.
+        """
 
     @abstractmethod
     def compressed_frame_bytes(self) -> float:
         """An estimate of what one frame takes in the replay."""
 
-    def make_single_env(self) -> Any:
+    def make_single_env(self, seed: int) -> Any:
         """One env of the first game, with Gymnasium's `reset`, `step` and `close`."""
         raise NotImplementedError
 
@@ -73,22 +79,10 @@ class Task(ABC):
         """The first game's exact dynamics, against which a Q-table can be judged, if known."""
         return None
 
-    def to_observations(self, obs: ArrayLike) -> tuple[np.ndarray, bool]:
-        """Checks a user's observation, or batch of them.
-
-        Returns them as (B, H, *frame), and whether there was only one.
-        """
-        layout, array = self.spec.observation, np.asarray(obs)
-        shape = self.observation_space().shape
-        single = array.shape == shape
-        if not (single or array.shape[1:] == shape):
-            raise InputError(f"observations have shape {shape}, or are a batch; got {array.shape}")
-        batch = np.array(array, layout.dtype, order="C")
-        return batch.reshape(-1, layout.history, *layout.frame_shape), single
-
     def action_names(self, game: int) -> list[str]:
         """A label for each of the game's actions."""
-        return [f"action {action}" for action in range(self.spec.actions[game])]
+        first = self.own_spaces(game).first_action
+        return [f"action {first + action}" for action in range(self.spec.actions[game])]
 
     def normalised_scores(self, scores: Mapping[str, Any]) -> dict[str, Any]:
         """Scores on a scale that all games share, for the games that have one."""

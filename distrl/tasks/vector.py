@@ -1,6 +1,7 @@
 """Envs of several games, stepped as one vector."""
 
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -32,25 +33,33 @@ class MultiGameVectorEnv:
         self._parts_at_once = -(-threads // envs_per_game) + 1
         self._parts: list[tuple[Envs, slice]] = []
         start = 0
-        for index, game in enumerate(games):
-            # A seed per env: from a single one ALE counts up, and actors would share streams.
-            seeds = rng.integers(2**31 - 1, size=envs_per_game)
-            for envs in task.make_envs(game, seeds, threads, index in filmed):
-                rows = slice(start, start := start + len(envs.first_observations))
-                self.observations[rows] = envs.first_observations
-                self._parts.append((envs, rows))
-            heartbeat.beat()
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            for index, game in enumerate(games):
+                # A seed per env: from a single one ALE counts up, and actors would share streams.
+                seeds = rng.integers(2**31 - 1, size=envs_per_game)
+                for envs in task.make_envs(game, seeds, threads, index in filmed):
+                    rows = slice(start, start := start + len(envs.first_observations))
+                    self._parts.append((envs, rows))
+                    self.observations[rows] = envs.first_observations
+                heartbeat.beat()
+            on_failure.pop_all()
 
-    def step(self, actions: np.ndarray) -> tuple[Step, dict[int, Episode]]:
-        """Returns the step, whose arrays the next one reuses, and the ended episodes by env."""
-        count, ahead = len(self.game), self._parts_at_once
+    def step(self, actions: np.ndarray, only: int | None = None) -> tuple[Step, dict[int, Episode]]:
+        """Returns the step, whose arrays the next one reuses, and the ended episodes by env.
+
+        Given `only`, an env that is its entry's only one, the others wait.
+        """
+        count, ahead, parts = len(self.game), self._parts_at_once, self._parts
+        if only is not None:
+            parts = [(envs, rows) for envs, rows in parts if rows.start == only]
         step = Step(self._frames, np.zeros(count), np.zeros(count, np.uint8), self.observations)
-        for envs, rows in self._parts[:ahead]:
+        for envs, rows in parts[:ahead]:
             envs.send(actions[rows])
-        for index, (envs, rows) in enumerate(self._parts):
+        for index, (envs, rows) in enumerate(parts):
             result = envs.receive()
-            if index + ahead < len(self._parts):
-                next_envs, next_rows = self._parts[index + ahead]
+            if index + ahead < len(parts):
+                next_envs, next_rows = parts[index + ahead]
                 next_envs.send(actions[next_rows])
             for whole, part in zip(step, result, strict=True):
                 whole[rows] = part
@@ -71,5 +80,6 @@ class MultiGameVectorEnv:
 
     def close(self) -> None:
         """Closes every env."""
-        while self._parts:
-            self._parts.pop()[0].close()
+        with ExitStack() as stack:  # which goes on past one that fails
+            while self._parts:
+                stack.callback(self._parts.pop()[0].close)

@@ -59,9 +59,11 @@ class TabularJob:
 
     def closing_words(self) -> list[str]:
         """The table, and for FrozenLake its policy as arrows."""
-        names = ACTIONS if self._lake else range(self._q.shape[1])
+        own = self._context.task.own_spaces(0)
+        first, states = own.first_action, enumerate(self._q, own.observation.starts[0])
+        names = ACTIONS if self._lake else range(first, first + self._q.shape[1])
         table = ["Q-table:", "state" + "".join(f"{name:>10}" for name in names)]
-        table += [f"{s:5}" + "".join(f"{q:10.4f}" for q in row) for s, row in enumerate(self._q)]
+        table += [f"{s:5}" + "".join(f"{q:10.4f}" for q in row) for s, row in states]
         if self._lake is None:
             return ["\n".join(table)]
         best, found = iter(self._q.argmax(axis=1)), self._comparison()

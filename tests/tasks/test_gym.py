@@ -34,7 +34,7 @@ def test_shifted_spaces_count_from_0_and_an_ending_step_keeps_its_own_state():
     assert [episode.score for episode in episodes.values()] == [1, 0]
 
 
-def test_an_env_with_no_limit_gets_one():
+def test_an_env_with_no_limit_gets_the_one_that_is_set():
     env = gym.make("CliffWalking-v1", Env(max_frames=20))
     env.reset(seed=0)
     assert [env.step(0)[3] for _ in range(5)] == [False] * 4 + [True]

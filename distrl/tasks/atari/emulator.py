@@ -9,6 +9,7 @@ import numpy as np
 from distrl.config.schema import Env
 from distrl.experience import Step, end_bits
 from distrl.tasks.atari import catalog
+from distrl.tasks.atari.scores import score_period, unwrapped
 
 # Looked up, since `end_bits` is slow for a single step.
 _END_BITS = {flags: end_bits(*flags)[None] for flags in product((False, True), repeat=3)}
@@ -39,6 +40,7 @@ class Emulator:
             ale.setMode(mode)
             ale.setDifficulty(difficulty)
         self._actions, self._max_frames = ale.getMinimalActionSet(), config.max_frames
+        self._period = score_period(rom)
         self._screens = np.zeros((2, *ale.getScreenDims()), np.uint8)
         self._stack = np.zeros((4, 84, 84), np.uint8)
         self._reset()
@@ -63,7 +65,9 @@ class Emulator:
         self._stack[:-1], self._stack[-1] = self._stack[1:], frame
         if terminated or truncated:
             self._reset()
-        return Step(frame[None], np.array([reward]), ends, self._stack[None])
+        return Step(
+            frame[None], unwrapped(np.array([reward]), self._period), ends, self._stack[None]
+        )
 
     def picture(self) -> np.ndarray:
         """The screen, as (210, 160, 3) uint8."""

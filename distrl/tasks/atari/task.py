@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
-from numpy.typing import ArrayLike
 
 from distrl.config.schema import Env
 from distrl.errors import InputError
 from distrl.tasks.atari import catalog, emulator
 from distrl.tasks.atari.vector_env import AtariEnvs
+from distrl.tasks.spaces import GameSpaces, Space
 from distrl.tasks.spec import SCREEN_SIDE, TaskSpec
 from distrl.tasks.task import Envs, Task
+
+_STACK = (4, SCREEN_SIDE, SCREEN_SIDE)
 
 
 class AtariTask(Task):
@@ -38,20 +39,22 @@ class AtariTask(Task):
             return [emulator.Emulator(name, self.config, seed) for seed in seeds.tolist()]
         return [AtariEnvs(name, self.config, seeds, min(len(seeds), threads))]
 
-    def observation_space(self) -> spaces.Box:
+    def own_spaces(self, game: int) -> GameSpaces:
         """Stacks as Gymnasium's `AtariPreprocessing` and `FrameStackObservation` give them."""
-        return spaces.Box(0, 255, (4, SCREEN_SIDE, SCREEN_SIDE), np.uint8)
+        return GameSpaces(Space("box", _STACK, "uint8"))
 
     def compressed_frame_bytes(self) -> float:
         """The average of many games, with some room."""
         return 240
 
-    def to_observations(self, obs: ArrayLike) -> tuple[np.ndarray, bool]:
-        """Also refuses frames that have been scaled already."""
-        checked = super().to_observations(obs)
-        if (dtype := np.asarray(obs).dtype) != np.uint8:
-            raise InputError(f"Atari observations are uint8, from 0 to 255; got {dtype}")
-        return checked
+    def to_observations(self, obs: Any, game: int) -> tuple[np.ndarray, bool]:
+        """Refuses frames that have been scaled already."""
+        array = np.asarray(obs)
+        if _STACK not in (array.shape, array.shape[1:]):
+            raise InputError(f"observations have shape {_STACK}, or are a batch; got {array.shape}")
+        if array.dtype != np.uint8:
+            raise InputError(f"Atari observations are uint8, from 0 to 255; got {array.dtype}")
+        return np.array(array, order="C").reshape(-1, *_STACK), array.shape == _STACK
 
     def action_names(self, game: int) -> list[str]:
         """The joystick's positions."""

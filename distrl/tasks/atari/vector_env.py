@@ -6,6 +6,7 @@ from ale_py.vector_env import AtariVectorEnv
 from distrl import heartbeat
 from distrl.config.schema import Env
 from distrl.experience import Step, end_bits
+from distrl.tasks.atari.scores import score_period, unwrapped
 
 
 class AtariEnvs:
@@ -24,7 +25,7 @@ class AtariEnvs:
             use_fire_reset=False,
             reward_clipping=False,
         )
-        self._max_frames = config.max_frames
+        self._max_frames, self._period = config.max_frames, score_period(game)
         self.first_observations, info = self._envs.reset(seed=seeds)
         self._lives = info["lives"]
 
@@ -43,7 +44,7 @@ class AtariEnvs:
             # At once, where autoreset would spend a filler step.
             observations, info = self._envs.reset(options={"reset_mask": over})
         self._lives = info["lives"]
-        return Step(frames, rewards, ends, observations)
+        return Step(frames, unwrapped(rewards, self._period), ends, observations)
 
     def picture(self) -> np.ndarray:
         """Fails, since the vector env keeps no colour screens."""

@@ -1,5 +1,7 @@
 """Any Gymnasium env with discrete actions and discrete or vector observations."""
 
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -11,6 +13,9 @@ from distrl import heartbeat, plugins
 from distrl.config.schema import Env
 from distrl.errors import RunError
 from distrl.experience import Step, end_bits
+from distrl.tasks.gym.construction import construct
+
+_LARGEST = float(np.finfo(np.float32).max)  # which is how rewards and vectors are stored
 
 
 def spec_of(game: str) -> EnvSpec:
@@ -25,24 +30,66 @@ def spec_of(game: str) -> EnvSpec:
     return gymnasium.spec(name)
 
 
-def make(game: str, config: Env, **options: Any) -> gymnasium.Env:
-    """The env, with its actions and states counted from 0 and other observations flattened."""
+def make(game: str, config: Env, seed: int = 0, /, **options: Any) -> gymnasium.Env:
+    """The env on its own terms, alike at every call. `seed` is for the generators that it holds."""
     kwargs: dict[str, Any] = config.kwargs | options
-    env = gymnasium.make(spec_of(game), disable_env_checker=True, **kwargs)
-    if env.spec is None or env.spec.max_episode_steps is None:
-        env = gymnasium.wrappers.TimeLimit(env, config.max_frames // 4)
-    actions, states = env.action_space, env.observation_space
-    if isinstance(actions, spaces.Discrete) and (first_action := int(actions.start)):
-        env = gymnasium.wrappers.TransformAction(
-            env, lambda action: action + first_action, spaces.Discrete(int(actions.n))
-        )
-    if not isinstance(states, spaces.Discrete):
-        return gymnasium.wrappers.FlattenObservation(env)
-    if first_state := int(states.start):
-        env = gymnasium.wrappers.TransformObservation(
-            env, lambda state: state - first_state, spaces.Discrete(int(states.n))
-        )
+    env = construct(
+        partial(gymnasium.make, spec_of(game), disable_env_checker=True, **kwargs), seed
+    )
+    if config.max_steps and (env.spec is None or env.spec.max_episode_steps is None):
+        return gymnasium.wrappers.TimeLimit(env, config.max_steps)
     return env
+
+
+def check_finite(game: str, what: str, values: np.ndarray) -> None:
+    """Raises `RunError` unless every value is finite as a float32."""
+    if not float(np.abs(values).max()) <= _LARGEST:
+        raise _not_finite(game, what)
+
+
+def _not_finite(game: str, what: str) -> RunError:
+    return RunError(f"{game} gave {what} that is not finite, or too large for float32")
+
+
+class AdaptedEnv:
+    """An env whose actions and states count from 0, and whose other observations are flat.
+
+    It checks rewards and states. Vectors are cheaper to check many at a time, as `GymEnvs` does.
+    """
+
+    def __init__(self, game: str, env: gymnasium.Env) -> None:
+        self._game, self._env, self._space = game, env, env.observation_space
+        self._first_action = int(getattr(env.action_space, "start", 0))
+        self._states = None
+        if isinstance(space := self._space, spaces.Discrete):
+            self._states = range(int(space.start), int(space.start) + int(space.n))
+
+    def reset(self, *, seed: int | None = None) -> tuple[Any, Any]:
+        """Starts an episode, as Gymnasium's `reset` does."""
+        obs, info = self._env.reset(seed=seed)
+        return self._frame(obs), info
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, Any]:
+        """Takes an action, as Gymnasium's `step` does."""
+        obs, raw, terminated, truncated, info = self._env.step(action + self._first_action)
+        if not abs(reward := float(raw)) <= _LARGEST:
+            raise _not_finite(self._game, "a reward")
+        return self._frame(obs), reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        """The env's picture."""
+        return self._env.render()
+
+    def close(self) -> None:
+        """Closes the env."""
+        self._env.close()
+
+    def _frame(self, obs: Any) -> Any:
+        if (states := self._states) is None:
+            return spaces.flatten(self._space, obs)  # a copy, as an env may reuse its array
+        if not states.start <= obs < states.stop:
+            raise RunError(f"{self._game} gave an observation, {obs}, that is not in {self._space}")
+        return int(obs) - states.start
 
 
 class GymEnvs:
@@ -50,11 +97,16 @@ class GymEnvs:
 
     def __init__(self, game: str, config: Env, seeds: np.ndarray, **options: Any) -> None:
         self._game, self._envs, first = game, [], []
-        for seed in seeds.tolist():
-            self._envs.append(env := make(game, config, **options))
-            first.append(env.reset(seed=seed)[0])
-            heartbeat.beat()
-        self.first_observations = np.array(first)[:, None]
+        with ExitStack() as opened:
+            for seed in seeds.tolist():
+                env = make(game, config, seed, **options)
+                opened.callback(env.close)
+                self._envs.append(adapted := AdaptedEnv(game, env))
+                first.append(adapted.reset(seed=seed)[0])
+                heartbeat.beat()
+            self.first_observations = np.array(first)[:, None]
+            check_finite(game, "an observation", self.first_observations)
+            self._opened = opened.pop_all()
         self._actions: list[int] = []
 
     def send(self, actions: np.ndarray) -> None:
@@ -66,13 +118,11 @@ class GymEnvs:
         rows = []
         for env, action in zip(self._envs, self._actions, strict=True):
             frame, reward, terminated, truncated, _ = env.step(action)
-            frame = np.array(frame)  # an env may reuse its array in `reset`
             following = env.reset()[0] if terminated or truncated else frame
-            rows.append((frame, float(reward), terminated, truncated, following))
+            rows.append((frame, reward, terminated, truncated, following))
             heartbeat.beat()
         frames, rewards, *ends, observations = map(np.array, zip(*rows, strict=True))
-        self._check_finite("a reward", rewards)
-        self._check_finite("an observation", frames, observations)
+        check_finite(self._game, "an observation", np.concatenate([frames, observations]))
         return Step(frames, rewards, end_bits(*ends), observations[:, None])
 
     def picture(self) -> np.ndarray:
@@ -81,9 +131,4 @@ class GymEnvs:
 
     def close(self) -> None:
         """Closes every env."""
-        for env in self._envs:
-            env.close()
-
-    def _check_finite(self, what: str, *arrays: np.ndarray) -> None:
-        if not all(np.isfinite(array).all() for array in arrays):
-            raise RunError(f"{self._game} gave {what} that is not finite")
+        self._opened.close()
