@@ -29,7 +29,7 @@ class Lake:
                 for outcome in outcomes
             ]
         )
-        state, action, self._chance, following, self.rewards, terminated = table.T
+        state, action, self._chance, following, self._reward, terminated = table.T
         self._pair = (state * 4 + action).astype(int)
         self._following, self._goes_on = following.astype(int), 1 - terminated
         self._wins = terminated * (env.desc.ravel() == b"G")[self._following]
@@ -42,11 +42,16 @@ class Lake:
             return cls(inner, spec.max_episode_steps) if spec.max_episode_steps else None
         return None
 
+    @property
+    def rewards(self) -> np.ndarray:
+        """The reward of every possible outcome."""
+        return self._reward
+
     def optimal_q(self, gamma: float) -> np.ndarray:
         """The optimal Q-values, as (states, 4), by value iteration."""
         q = np.zeros((len(self.start), 4))
         while True:
-            q, previous = self._backup(self.rewards, gamma * q.max(axis=1)), q
+            q, previous = self._backup(self._reward, gamma * q.max(axis=1)), q
             if np.allclose(q, previous, rtol=1e-13, atol=0):
                 return q
 
