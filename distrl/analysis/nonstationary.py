@@ -19,6 +19,7 @@ from distrl.analysis import charts
 from distrl.analysis.markup import to_csv
 from distrl.config.schema import Env, Head
 from distrl.errors import InputError
+from distrl.runtime.gpus import usable_gpus
 from distrl.storage.outputs import check_writable, write_files
 from distrl.tasks.lookup import make_task
 from distrl.tasks.vector import MultiGameVectorEnv
@@ -100,7 +101,7 @@ def _inputs(images: np.ndarray) -> Tensor:
     )
     x = torch.cat([nn.functional.adaptive_avg_pool2d(part, _SIDE) for part in parts])
     x = (x - x.mean(0)) / (x - x.mean(0)).std().clamp_min(1e-12)
-    return x.to("cuda" if torch.cuda.is_available() else "cpu")
+    return x.to("cuda" if usable_gpus()[0] else "cpu")
 
 
 def _network(inputs: Tensor, outputs: int) -> nn.Module:

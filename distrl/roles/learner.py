@@ -133,6 +133,10 @@ class Learner:
         self.optimisation.target.encoder.load_state_dict(encoder.state_dict())
         self._unmeasured = encoder.unmeasured_games()
 
+    def precision(self) -> str:
+        """The torso's number type, which may depend on hardware that only the learner sees."""
+        return str(self.optimisation.online.precision).removeprefix("torch.")
+
     def weights(self, version: int) -> Weights:
         """A copy of the online network's weights, labelled with this version."""
         return Weights(version, self.optimisation.online.arrays())

@@ -31,7 +31,7 @@ from distrl.tasks.task import Task
 from distrl.training.job import Context, Job
 from distrl.training.loop import Loop
 from distrl.training.planning import Plan, is_finished, plan
-from distrl.training.provenance import auto_precision, describe_launch, launches_of
+from distrl.training.provenance import describe_launch, launches_of
 from distrl.training.resolving import resolve_for_machine
 from distrl.training.tabular import TabularJob
 from distrl.training.users_code import users_modules
@@ -88,7 +88,6 @@ def train_until(
             return _leave_finished(directory, resumed, counters, progress)
 
         launch = describe_launch(planned.asked, config, planned.code, resumed, counters.steps)
-        launch["auto"] |= auto_precision(config, task.spec, machine)
         directory.notes += [*planned.notes, *machine.gpu_notes]
         directory.notes.append(_greeting(config, task, directory, counters))
         stack.enter_context(stop.listening())

@@ -111,6 +111,10 @@ class Learning:
         context, config = self._context, self._context.config
         make = partial(build.learner, config, context.task, self._counters.fresh_seed())
         await learner.build(with_users_code(config, make))
+        if config.learner.precision is None:
+            context.launches[-1]["auto"]["learner.precision"] = await learner.call(
+                Learner.precision
+            )
         priorities = await self._restore(learner)
         if config.learner.count > 1:
             await self._meet(cast(Role[ParallelLearner], learner))

@@ -50,7 +50,7 @@ def plan(
     `code` is for a process that was sent the user's code without its files. With `use_saved`, a
     run that resumes keeps the settings that the user does not give.
     """
-    config = load_config(source, overrides)
+    given = config = load_config(source, overrides)
     store = open_store(_default_directory(source, config) if run_dir is None else run_dir)
     if use_saved and (saved := saved_settings(store)):
         config = load_config(source, overrides, saved)
@@ -66,6 +66,8 @@ def plan(
     code = code_hashes(config) if code is None else code
     with reading(store):
         checkpoint, summary = Checkpoints(store).peek(), read_summary(store)
+    if checkpoint:
+        _check_resume(store.location, checkpoint, given, config, task.spec)
     notes = check_code(store.location, checkpoint, summary, config, code)
     initial = _initial(store, config, task.spec, notes)
     return Plan(config, task, store, datasets, initial, notes, asked, code)
@@ -76,6 +78,22 @@ def is_finished(config: Config, checkpoint: Checkpoint | None) -> bool:
     if checkpoint is None or checkpoint.state["summary"]["status"] != "finished":
         return False
     return Counters(config.run, checkpoint.state["counters"], float, config.offline).is_spent
+
+
+def _check_resume(
+    location: str, checkpoint: Checkpoint, given: Config, config: Config, spec: TaskSpec
+) -> None:
+    """Refuses what the saved weights would not fit. `given` has none of the saved settings."""
+    if checkpoint.spec != spec or checkpoint.spec.spaces not in ((), spec.spaces):
+        raise InputError(f"{', '.join(spec.games)}: the spaces have changed since {location} began")
+    before, now = checkpoint.config.replay, config.replay
+    returns_grow = now.gamma > before.gamma or (before.clip_rewards and not now.clip_rewards)
+    if returns_grow and given.head.v_max is None and not config.head.scale_rewards:
+        raise InputError(
+            f"{location} has a range of values that is too narrow for a higher replay.gamma, or "
+            "for unclipped rewards. Pick another --run-dir, with run.init_from; or to keep the "
+            "range, set head.v_min, head.v_max and head.squash to those in its config.yaml."
+        )
 
 
 def _default_directory(source: Source, config: Config) -> Path:

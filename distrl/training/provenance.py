@@ -5,9 +5,7 @@ from typing import Any
 
 from distrl.config.schema import Config
 from distrl.errors import InputError
-from distrl.runtime.machine import Machine
 from distrl.storage.checkpoints import Checkpoint
-from distrl.tasks.spec import TaskSpec
 
 Launch = dict[str, Any]
 
@@ -68,20 +66,6 @@ def describe_launch(
         "code": code,
         "changed_code": changed_code(resumed, code),
     }
-
-
-def auto_precision(config: Config, spec: TaskSpec, machine: Machine) -> dict[str, str]:
-    """What `learner.precision=auto` comes to, where this process can tell."""
-    if config.run.agent != "deep" or config.learner.precision is not None:
-        return {}
-    if spec.observation.is_image and (machine.in_cluster or config.learner.device != "cpu"):
-        return {}  # it depends on hardware that only the learner sees
-    import torch
-
-    from distrl.agent.hardware import pick_precision
-
-    dtype = pick_precision(None, spec.observation, torch.device("cpu"))
-    return {"learner.precision": str(dtype).removeprefix("torch.")}
 
 
 def _version(package: str) -> str | None:

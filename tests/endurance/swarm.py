@@ -61,6 +61,9 @@ class IdleLearner:
     def state(self):
         return {"weights": self.weights(0).arrays}
 
+    def precision(self):
+        return "float32"
+
     def priorities(self):
         return {}
 

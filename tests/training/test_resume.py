@@ -95,6 +95,13 @@ def test_a_resume_keeps_the_saved_settings_but_for_those_that_are_passed(run_dir
     assert (config.learner.lr, config.replay.gamma) == (0.0123, 0.8)
 
 
+def test_a_higher_discount_is_refused_where_it_would_outgrow_the_automatic_range(tmp_path):
+    settings = [*LOCAL, "replay.clip_rewards=true", "run.steps=800"]
+    distrl.train("cartpole", settings, tmp_path)
+    with pytest.raises(distrl.InputError, match=r"too narrow for a higher replay\.gamma"):
+        distrl.train("cartpole", [*settings, "run.steps=900", "replay.gamma=0.999"], tmp_path)
+
+
 def test_overwritten_replay_leaves_the_disk(tmp_path):
     for steps in range(1000, 7000, 1000):
         summary = train(tmp_path, f"run.steps={steps}", "replay.capacity=800")
