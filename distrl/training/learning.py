@@ -112,9 +112,8 @@ class Learning:
         make = partial(build.learner, config, context.task, self._counters.fresh_seed())
         await learner.build(with_users_code(config, make))
         if config.learner.precision is None:
-            context.launches[-1]["auto"]["learner.precision"] = await learner.call(
-                Learner.precision
-            )
+            auto = context.launches[-1]["auto"]
+            auto["learner.precision"] = await learner.call(Learner.precision)
         priorities = await self._restore(learner)
         if config.learner.count > 1:
             await self._meet(cast(Role[ParallelLearner], learner))
