@@ -8,6 +8,7 @@ from typer import Option
 
 from distrl.cli.options import Address, Overrides, Source
 from distrl.cli.printing import print_comparison, say
+from distrl.runtime.allocator import keep_freed_memory
 
 app = typer.Typer()
 
@@ -25,6 +26,7 @@ def train(
     from distrl.runtime.signals import StopRequest
     from distrl.training.launch import train_until
 
+    keep_freed_memory()  # not in `distrl.train`, whose process is the user's
     stop = StopRequest()
     if train_until(stop, source, overrides or [], run_dir, address)["status"] != "finished":
         raise typer.Exit(128 + (stop.signal or signal.SIGINT))

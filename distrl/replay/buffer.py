@@ -43,9 +43,15 @@ class BufferSize:
 
     @classmethod
     def within(
-        cls, nbytes: float, slots: int, layout: ObservationSpec, lookahead: int, in_order: bool
+        cls,
+        nbytes: float,
+        games: int,
+        slots: int,
+        layout: ObservationSpec,
+        lookahead: int,
+        in_order: bool,
     ) -> Self:
-        """Room for `slots` segments, or for as many as fit in `nbytes`.
+        """Room for `slots` segments of each game, or for as many as fit in `nbytes`.
 
         Segments can share frames only if they come `in_order`, as their env made them.
         """
@@ -53,9 +59,10 @@ class BufferSize:
         overlap = history + lookahead - 1 if in_order and history > 1 else 0
         usual = steps + history - overlap  # with one to spare, for episodes' first observations
         most = history + steps * (history + 1)  # if every step ends an episode
-        frames = max(usual, min(most, min(_SMALL_BYTES, nbytes / 2) / slots / layout.frame_bytes))
+        affordable = min(_SMALL_BYTES, nbytes / 2) / games / slots / layout.frame_bytes
+        frames = max(usual, min(most, affordable))
         segment_bytes = frames * layout.frame_bytes + SEGMENT_STEPS * (20 + 8 * history)
-        slots = max(1, min(slots, int(nbytes / segment_bytes)))
+        slots = max(1, min(slots, int(nbytes / games / segment_bytes)))
         return cls(slots, int(slots * frames) + most, overlap)
 
 

@@ -1,22 +1,34 @@
 """Frames to bytes and back."""
 
+import threading
+
 import numpy as np
-from numcodecs import Zstd
+import zstandard
 
 from distrl.experience import Blobs
 
-# Higher levels gain under 4% on Atari frames.
-_ZSTD = Zstd(level=1)
+
+class _Contexts(threading.local):
+    """zstd's working memory, which is worth reusing, and which threads cannot share."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(1)  # higher levels gain under 4% on Atari
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_CONTEXTS = _Contexts()
 
 
 def encode(frames: np.ndarray) -> bytes:
     """Compresses an array into one zstd frame."""
-    return _ZSTD.encode(frames)
+    return _CONTEXTS.compressor.compress(np.ascontiguousarray(frames).data)
 
 
 def decode(data: bytes | np.ndarray, out: np.ndarray) -> None:
     """Fills `out` from one or more `encode` results laid end to end, without holding the GIL."""
-    _ZSTD.decode(data, out)
+    reader = _CONTEXTS.decompressor.stream_reader(data, len(data), read_across_frames=True)  # type: ignore[arg-type]
+    if reader.readinto(out.data) != out.nbytes:
+        raise ValueError("compressed frames are shorter than they claim")
 
 
 def declared_sizes(blobs: Blobs) -> np.ndarray:

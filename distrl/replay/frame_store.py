@@ -45,12 +45,12 @@ class FrameStore:
         game = decoded.game.repeat(counts)
         place = np.arange(len(ids)) - decoded.bounds[:-1].repeat(counts)
         is_new = (place >= shared.repeat(counts)) & (ids >= self.oldest_ids[game])
-        rows = torch.from_numpy(self.rows(game, ids)[is_new]).to(self.frames.device)
-        frames = torch.from_numpy(decoded.frames[is_new]).to(self.frames.device)
-        if frames.ndim == 3 and self.frames[0].nbytes % 4 == 0:  # four pixels at a time is quicker
-            self.frames.flatten(1).view(torch.int32)[rows] = frames.flatten(1).view(torch.int32)
+        rows, frames = self.rows(game, ids)[is_new], decoded.frames[is_new]
+        if self.frames.is_cpu:  # NumPy copies whole rows, where torch goes byte by byte
+            self.frames.numpy()[rows] = frames
         else:
-            self.frames[rows] = frames
+            index, values = (torch.from_numpy(x).to(self.frames.device) for x in (rows, frames))
+            self.frames.index_copy_(0, index, values)
         return ids
 
     def _assign_ids(self, decoded: Decoded) -> tuple[np.ndarray, np.ndarray]:

@@ -188,7 +188,7 @@ class Learner:
             nbytes = min(nbytes, self._config.buffer_gb * 1e9)
         layout = self.optimisation.online.encoder.stored_layout
         size = BufferSize.within(
-            nbytes / self._games, plan.slots, layout, plan.lookahead, plan.in_order
+            nbytes, self._games, plan.slots, layout, plan.lookahead, plan.in_order
         )
         return Buffer(self._games, layout, size, self._replay, self._device)
 

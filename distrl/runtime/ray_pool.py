@@ -1,10 +1,8 @@
 """Roles as Ray actors."""
 
 import asyncio
-import ctypes
 import math
 import os
-import platform
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distrl import heartbeat
 from distrl.errors import PeerLostError
+from distrl.runtime.allocator import keep_freed_memory
 from distrl.runtime.machine import Machine
 from distrl.runtime.placement import Node, by_preference, place
 from distrl.runtime.pool import Lost, Placement, RoleSpec, fixed_plan
@@ -29,18 +28,8 @@ from distrl.runtime.worker import Reply, Worker, value_of
 T = TypeVar("T")
 
 _HEARTBEAT_SECONDS = 1
-# M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX, set so that freed memory is kept and reused:
-# faulting each update's tensors in afresh costs a third of its time.
-_MALLOC_OPTIONS = {-1: 1 << 30, -3: 32 << 20, -8: 1}
 # Idle OpenMP threads spin briefly and then sleep, so that a role with work gets the core.
 _ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
-
-
-def keep_freed_memory() -> None:
-    """Has this process's allocator keep freed memory for reuse."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 class RayWorker(Worker):

@@ -14,9 +14,10 @@ import ray
 from ray import tune
 
 from distrl.errors import InputError, RunError
+from distrl.runtime.allocator import keep_freed_memory
 from distrl.runtime.clock import Clock
 from distrl.runtime.machine import Machine, this_machine
-from distrl.runtime.ray_pool import RayPool, keep_freed_memory
+from distrl.runtime.ray_pool import RayPool
 from distrl.runtime.signals import StopRequest
 from distrl.runtime.trial_link import REPORT_SECONDS, TrialLink
 

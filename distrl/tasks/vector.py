@@ -54,6 +54,7 @@ class MultiGameVectorEnv:
         if only is not None:
             parts = [(envs, rows) for envs, rows in parts if rows.start == only]
         step = Step(self._frames, np.zeros(count), np.zeros(count, np.uint8), self.observations)
+        frames, rewards, ends, observations = step
         for envs, rows in parts[:ahead]:
             envs.send(actions[rows])
         for index, (envs, rows) in enumerate(parts):
@@ -61,8 +62,7 @@ class MultiGameVectorEnv:
             if index + ahead < len(parts):
                 next_envs, next_rows = parts[index + ahead]
                 next_envs.send(actions[next_rows])
-            for whole, part in zip(step, result, strict=True):
-                whole[rows] = part
+            frames[rows], rewards[rows], ends[rows], observations[rows] = result
         self._scores += step.rewards
         ended = np.flatnonzero(step.ends & RESET).tolist()
         episodes = {env: Episode(int(self.game[env]), float(self._scores[env])) for env in ended}

@@ -1,11 +1,11 @@
 """distrl beside its peers and the floor, on the same work: python -m tests.benchmarks.cpu"""
 
 import argparse
-import ctypes
 import statistics
 
 import torch
 
+from distrl.runtime.allocator import keep_freed_memory
 from distrl.runtime.machine import this_machine
 from tests.benchmarks.measuring import dqn, emulator, peer, rate
 from tests.benchmarks.plain import plain_network, plain_update
@@ -23,8 +23,7 @@ PEERS = {
 
 def floor(batch, ratio, cores, seconds):
     """Steps/s if bare updates, bare inference and the bare emulator took turns on all cores."""
-    for option, value in {-1: 1 << 30, -3: 32 << 20}.items():  # the allocator settings of the rest
-        ctypes.CDLL(None).mallopt(option, value)
+    keep_freed_memory()  # the allocator settings of the rest
     torch.set_num_threads(cores)
     _, task = resolved("dqn")
     network = plain_network("nature", 6).to(memory_format=torch.channels_last)

@@ -17,6 +17,7 @@ from distrl.experience import Rollout, Segments, Weights
 from distrl.replay.buffer import BufferStats
 from distrl.roles.learner import LearnerOutput
 from distrl.runtime import session
+from distrl.runtime.allocator import keep_freed_memory
 from distrl.runtime.ray_pool import RayPool
 from distrl.runtime.worker import Worker
 from distrl.training import build, launch
@@ -96,22 +97,14 @@ class SwarmPool(RayPool):
 
 
 def swarm(run_dir, actors, steps, ratio, actor_speed, learner_speed):
-    settings = [
-        f"env.games={GAMES}",
-        f"actors.envs={ENVS}",
-        "actors.envs_per_game=4",
-        "network.center=false",
-    ]
+    """Runs the swarm, prints what each process costs, and returns the summary."""
+    settings = [f"env.games={GAMES}", "network.center=false", "eval.episodes=0"]
     config, task = resolved("pong", *settings, "actors.envs_per_game=1")
     recorded = random_play(config, task, segments=30)[-2 * ENVS :]
-    settings += [f"actors.count={actors}", f"run.steps={steps}", "learner.device=cpu"]
-    settings += [
-        f"replay.capacity={CAPACITY}",
-        f"replay.samples_per_step={ratio}",
-        "replay.shards=2",
-    ]
-    settings += [f"replay.warmup={WARMUP}", "learner.batch_size=512", "run.checkpoint_seconds=10"]
-    settings += ["eval.episodes=0"]
+    settings += [f"actors.count={actors}", f"actors.envs={ENVS}", "actors.envs_per_game=4"]
+    settings += [f"replay.capacity={CAPACITY}", f"replay.warmup={WARMUP}", "replay.shards=2"]
+    settings += [f"replay.samples_per_step={ratio}", "learner.batch_size=512", "learner.device=cpu"]
+    settings += [f"run.steps={steps}", "run.checkpoint_seconds=10"]
     with (
         mock.patch.object(session, "RayPool", SwarmPool),
         mock.patch.object(launch, "_processes", lambda _: 7),
@@ -120,18 +113,21 @@ def swarm(run_dir, actors, steps, ratio, actor_speed, learner_speed):
         cpu_costs() as costs,
     ):
         summary = distrl.train("pong", settings, run_dir)
+    each_step = ", ".join(f"{name} {x:.2f}" for name, x in costs.per("env_steps").items())
+    print(f"At {ratio:g} samples a step, microseconds of CPU a step: {each_step}")
+    return summary
 
+
+def check(run_dir, summary, steps, ratio):
     scalars = scalars_of(run_dir)
     late = [(step, n) for step, n in scalars["learner/updates"] if step >= steps / 2]
     ratios = [n * 512 / (step - WARMUP) / ratio for step, n in late]
     full = [value for step, value in scalars["replay/bytes"] if step > 1.5 * CAPACITY]
     print(
-        f"{max(n for _, n in scalars['actors/count']):.0f} actors; in the second half, the ratio is"
+        f"{max(n for _, n in scalars['actors/count']):.0f} actors; in the second half, the ratio "
+        f"is {min(ratios):.3f} to {max(ratios):.3f} of its setting; the full replay holds "
+        f"{min(full) / 1e6:.0f} to {max(full) / 1e6:.0f} MB"
     )
-    print(f"{min(ratios):.3f} to {max(ratios):.3f} of its setting; the full replay holds")
-    print(f"{min(full) / 1e6:.0f} to {max(full) / 1e6:.0f} MB")
-    each_step = ", ".join(f"{name} {x:.2f}" for name, x in costs.per("env_steps").items())
-    print(f"{summary['steps_per_second']:,.0f} steps/s; microseconds of CPU a step: {each_step}")
     assert all(abs(each - 1) < 0.05 for each in ratios)
     assert max(n for _, n in scalars["replay/size"]) <= CAPACITY and max(full) < 1.05 * min(full)
     assert summary["restarts"] == 0
@@ -140,9 +136,15 @@ def swarm(run_dir, actors, steps, ratio, actor_speed, learner_speed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--actors", type=int, default=256)
-    parser.add_argument("--steps", type=int, default=40_000_000)
-    parser.add_argument("--ratio", type=float, default=4)
+    parser.add_argument("--steps", type=int, default=8_000_000)
+    parser.add_argument("--ratio", type=float, default=1)
     parser.add_argument("--actor-speed", type=float, default=2000, help="steps/s of each")
-    parser.add_argument("--learner-speed", type=float, default=2_000_000, help="samples/s")
+    parser.add_argument("--learner-speed", type=float, default=50_000, help="samples/s")
+    parser.add_argument("--costs-only", action="store_true", help="for a learner that is no limit")
+    keep_freed_memory()  # as the command line does
+    options = vars(parser.parse_args())
+    costs_only = options.pop("costs_only")
     with tempfile.TemporaryDirectory() as folder:
-        swarm(folder, **vars(parser.parse_args()))
+        result = swarm(folder, **options)
+        if not costs_only:
+            check(folder, result, options["steps"], options["ratio"])

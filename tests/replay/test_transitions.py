@@ -29,7 +29,7 @@ class Naive:
         self.shard = Shard(games, config, index=0, seed=0)
         self.counts, self.cursor = np.zeros((2, games), int)
         size = size or BufferSize.within(
-            1e12, ring_segments(config, games), layout, config.n_step, True
+            1e12, games, ring_segments(config, games), layout, config.n_step, True
         )
         weighted = config.model_copy(update={"importance_exponent": 1})
         self.buffer = Buffer(games, layout, size, weighted, torch.device("cpu"))
@@ -148,7 +148,7 @@ def test_real_atari_across_lives_truncation_and_wrap_around():
 @pytest.mark.parametrize(("gigabytes", "millions"), [(2, 0.98), (40, 19.6), (60, 20)])
 def test_a_buffer_fits_the_memory_that_it_is_given(gigabytes, millions):
     layout = TaskSpec(("a",), (5,), "atari", 42).observation
-    size = BufferSize.within(gigabytes * 1e9, 20_000_000 // 8, layout, 3, in_order=True)
+    size = BufferSize.within(gigabytes * 1e9, 1, 20_000_000 // 8, layout, 3, in_order=True)
     assert size.frames * 42 * 42 < gigabytes * 1e9
     assert size.slots * 8 == pytest.approx(millions * 1e6, rel=0.01)
 

@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 
 import numpy as np
-from numcodecs import Zstd
+import zstandard
 
 from distrl.experience import SEGMENT_STEPS
 from distrl.tasks.generators import GlobalGenerators
@@ -31,4 +31,4 @@ def _of_game(task: Task, game: int, seconds: float) -> float:
             frames.append(step.frames[0].copy())
     starts = range(0, len(frames), SEGMENT_STEPS)
     segments = (np.stack(frames[start : start + SEGMENT_STEPS]) for start in starts)
-    return sum(len(Zstd(level=1).encode(segment)) for segment in segments) / len(frames)
+    return sum(len(zstandard.compress(segment.data, 1)) for segment in segments) / len(frames)
