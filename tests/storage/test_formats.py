@@ -23,7 +23,7 @@ OBSERVATIONS = {
     "cartpole": [0.1, -0.2, 0.03, 0.4],
     "tabular": 14,
 }
-FORMATS = ["format-1", "format-2"]
+FORMATS = ["format-1", "format-2", "format-3"]
 
 
 @pytest.mark.parametrize("version", FORMATS)
