@@ -43,12 +43,12 @@ def decode(
     rewards = segments.rewards.clip(-1, 1) if config.clip_rewards else segments.rewards
     reward, discount, steps = _returns(rewards, segments.ends, config)
     positions = frame_positions(segments.ends, layout.history)[:, : SEGMENT_STEPS + 1]
-    following = np.arange(SEGMENT_STEPS) + steps
-    episode_ended = np.take_along_axis(segments.ends, following - 1, axis=1) & RESET
+    next_step = np.arange(SEGMENT_STEPS) + steps
+    episode_ended = np.take_along_axis(segments.ends, next_step - 1, axis=1) & RESET
     actions = np.pad(segments.actions, [(0, 0), (0, 1)], constant_values=-1)
     columns = {
         "action": segments.actions[:, :SEGMENT_STEPS],
-        "next_action": np.where(episode_ended, -1, np.take_along_axis(actions, following, axis=1)),
+        "next_action": np.where(episode_ended, -1, np.take_along_axis(actions, next_step, axis=1)),
         "reward": reward.astype(np.float32),
         "discount": discount.astype(np.float32),
     }

@@ -171,7 +171,8 @@ class Learning:
 
     def _may_train(self) -> bool:
         source = self._source
-        return self._context.may_work and source.updates_allowed() > 0 < source.replay.transitions
+        has_data = source.replay.transitions > 0
+        return self._context.may_work and has_data and source.updates_allowed() > 0
 
     async def _train(self, learners: Sequence[Role[Learner]], feeding: Feeding) -> None:
         """Does one call's worth of updates, on all learners at once."""

@@ -147,7 +147,9 @@ def _with_actors(config: Config, task: Task, machine: Machine) -> Config:
     elif machine.in_cluster:
         count = None
     # Enough to spread what a forward pass costs whatever its size: a launch, or a Ray call.
-    envs = threads * (64 if inference == "service" else 16 if task.is_cheap_to_step else 32)
+    envs = threads * (16 if task.is_cheap_to_step else 32)
+    if inference == "service":
+        envs = threads * 64
     actors = config.with_defaults(actors={"count": count, "envs": envs}).actors
 
     vector = math.ceil(settled(actors.envs) / groups_at_once(actors))

@@ -118,8 +118,8 @@ class GymEnvs:
         rows = []
         for env, action in zip(self._envs, self._actions, strict=True):
             frame, reward, terminated, truncated, _ = env.step(action)
-            following = env.reset()[0] if terminated or truncated else frame
-            rows.append((frame, reward, terminated, truncated, following))
+            next_obs = env.reset()[0] if terminated or truncated else frame
+            rows.append((frame, reward, terminated, truncated, next_obs))
             heartbeat.beat()
         frames, rewards, *ends, observations = map(np.array, zip(*rows, strict=True))
         check_finite(self._game, "an observation", np.concatenate([frames, observations]))

@@ -19,7 +19,7 @@ class Lake:
         self.limit = limit
         self.rows = [b"".join(row).decode() for row in env.desc]
         self.start = env.initial_state_distrib
-        # By state and action: a list of (chance, next state, reward, terminated).
+        # By state and action: a list of (probability, next state, reward, terminated).
         self.outcomes = [list(by_action.values()) for by_action in env.P.values()]
         table = np.array(
             [
@@ -29,10 +29,10 @@ class Lake:
                 for outcome in outcomes
             ]
         )
-        state, action, self._chance, following, self._reward, terminated = table.T
+        state, action, self._probability, next_state, self._reward, terminated = table.T
         self._pair = (state * 4 + action).astype(int)
-        self._following, self._goes_on = following.astype(int), 1 - terminated
-        self._wins = terminated * (env.desc.ravel() == b"G")[self._following]
+        self._next_state, self._goes_on = next_state.astype(int), 1 - terminated
+        self._wins = np.where((env.desc.ravel() == b"G")[self._next_state], terminated, 0)
 
     @classmethod
     def of(cls, env: gymnasium.Env) -> Self | None:
@@ -56,14 +56,14 @@ class Lake:
                 return q
 
     def success_rate(self, q: np.ndarray) -> float:
-        """The exact chance that the greedy policy reaches the goal within the step limit."""
-        states, chance = np.arange(len(q)), np.zeros(len(q))
+        """The exact probability that the greedy policy reaches the goal within the step limit."""
+        states, success = np.arange(len(q)), np.zeros(len(q))
         for _ in range(self.limit):
-            chance = self._backup(self._wins, chance)[states, q.argmax(axis=1)]
-        return float(self.start @ chance)
+            success = self._backup(self._wins, success)[states, q.argmax(axis=1)]
+        return float(self.start @ success)
 
     def _backup(self, reward: np.ndarray, value: np.ndarray) -> np.ndarray:
-        returns = self._chance * (reward + self._goes_on * value[self._following])
+        returns = self._probability * (reward + self._goes_on * value[self._next_state])
         return np.bincount(self._pair, returns).reshape(-1, 4)
 
 
