@@ -41,7 +41,10 @@ class Greedy:
         if self._device.type == "cpu":
             return self._run(*inputs).numpy
         inputs = [tensor.pin_memory().to(self._device, non_blocking=True) for tensor in inputs]
-        values = self._run(*inputs).to("cpu", non_blocking=True)
+        # Padded to a power of two, so that only a few shapes need a graph.
+        if padding := (1 << (len(game) - 1).bit_length()) - len(game):
+            inputs = [torch.cat([x, x.new_zeros(padding, *x.shape[1:])]) for x in inputs]
+        values = self._run(*inputs)[: len(game)].to("cpu", non_blocking=True)
         done = torch.cuda.Event(blocking=True)  # sleep, don't spin: emulators need the core
         done.record()
 

@@ -21,7 +21,8 @@ class RewardScaling:
 
     def __init__(self, online: QNetwork, target: QNetwork, gamma: float) -> None:
         self._networks = [online] if target is online else [online, target]
-        reach = min(online.head.v_max, -online.head.v_min) * max(1 - gamma, 1e-3) / 1.2
+        ends = [end for end in (online.head.v_max, -online.head.v_min) if end > 0]
+        reach = min(ends) * max(1 - gamma, 1e-3) / 1.2
         self._largest_reward = reach if np.isfinite(reach) else _LARGEST_UNBOUNDED_REWARD
         self._median, self._largest = np.zeros((2, len(online.spec.games)))
 

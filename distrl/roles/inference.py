@@ -52,12 +52,8 @@ class InferenceService:
         observations, games, answers = zip(
             *[self._waiting.popleft() for _ in range(count)], strict=True
         )
-        # Padded to a power of two, so that a GPU needs graphs for only a few shapes.
-        rows = sum(map(len, games))
-        padding = (1 << (rows - 1).bit_length()) - rows
-        batch = np.concatenate([*observations, self._layout.frames(padding, self._layout.history)])
         try:
-            values = self._network.submit(batch, np.pad(np.concatenate(games), (0, padding)))()
+            values = self._network.submit(np.concatenate(observations), np.concatenate(games))()
         except Exception as error:
             for answer in answers:
                 answer.set_exception(error)

@@ -175,7 +175,8 @@ class Learner:
         if self._config.compile:
             self.compile()
         self.buffer = self._make_buffer(plan._replace(slots=1))
-        self.optimisation.gradients(self.sample(blank, self._uniform(1)[0])[1])
+        for _ in range(2):  # the first time, cuDNN's tuning gives the step's memory back
+            self.optimisation.gradients(self.sample(blank, self._uniform(1)[0])[1])
         self.buffer = self._make_buffer(plan)
         self.optimisation.gradients(self._sample(blank, self._uniform(1)[0])[1])
         if self._config.count == 1:

@@ -58,6 +58,8 @@ class ParallelLearner(Learner):
                 world_size=self._config.count,
                 timeout=_TIMEOUT,
             )
+            # NCCL connects only now, and needs the meeting point for that.
+            dist.all_reduce(torch.zeros(1, device=self._device))
             self.optimisation.average_over_learners = self._average
         except RuntimeError as error:
             raise PeerLostError(f"the learners could not meet: {error}") from error

@@ -65,7 +65,7 @@ def learner(config: Config, task: Task, seed: int) -> "Learner":
     plan = BufferPlan(
         slots=-(-ring_segments(replay, len(task.spec.games)) * replay.shards // learners),
         lookahead=config.lookahead,
-        in_order=not config.offline and learners == 1,
+        in_order=not config.offline and learners == 1 and replay.shards == 1,
         reserved_bytes=resources.gpu_bytes_of_others(config),
     )
     kind = Learner if learners == 1 else ParallelLearner

@@ -10,7 +10,7 @@ from distrl.errors import RoleLostError
 from distrl.experience import SEGMENT_STEPS, Delivery
 from distrl.replay.buffer import BufferStats
 from distrl.replay.shard import Request, Shard
-from distrl.runtime.role import Shared
+from distrl.runtime.role import Role, Shared
 from distrl.training.job import Context
 from distrl.training.replay_service import ReplayService
 
@@ -36,6 +36,7 @@ class Feeding:
         frames = SEGMENT_STEPS + spec.observation.history + config.n_step
         segments = min(_MOST_BYTES / frames / spec.observation.frame_bytes, _MOST_SEGMENTS)
         self._most = max(1, int(segments / config.shards))
+        self._shards: dict[int, Role[Shard]] = {}
         self._old_owed = 0.0  # segments
 
     def note_samples(self, samples: int) -> None:
@@ -52,11 +53,15 @@ class Feeding:
         self._old_owed -= old * learners * shards
         deliveries: list[list[Shared[Delivery]]] = [[] for _ in range(learners)]
         for shard in sorted(self._supervisor.ready("replay"), key=lambda role: role.index):
+            is_new_life = self._shards.get(shard.index, shard) is not shard
+            self._shards[shard.index] = shard
+            if is_new_life and not self._replay.has_lasting_numbers:
+                self._cursors[:, shard.index] = 0
             for rank, buffer in enumerate(self.buffers):
                 cursor = self._cursors[rank, shard.index]
                 newest = math.ceil(buffer.slots * learners / shards)
                 request = Request(cursor, newest, self._most, min(old, self._most), rank, learners)
-                with suppress(RoleLostError):  # its next life serves the same cursor
+                with suppress(RoleLostError):  # its next life goes on
                     delivery = await shard.call_shared(Shard.read, request)
                     cursor[:] = delivery.value.cursor
                     deliveries[rank].append(delivery)

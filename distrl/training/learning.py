@@ -81,6 +81,7 @@ class Learning:
 
     async def publish_latest(self) -> None:
         """Returns once the published weights are those of the last update."""
+        await self._context.until(lambda: not self._is_training)
         while self._weights.version < self._counters.total.updates:
             await self._context.until(self._can_answer)
             try:
@@ -95,7 +96,7 @@ class Learning:
             await self._context.until(self._can_answer)
             learners, parts = self._learners, {}
             try:
-                if config.priority_exponent and self._source.replay.keeps_priorities:
+                if config.priority_exponent and self._source.replay.has_lasting_numbers:
                     for learner in learners:
                         name = f"{_PRIORITIES}{learner.index}"
                         parts[name] = await learner.call(Learner.priorities)

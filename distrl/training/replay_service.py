@@ -19,7 +19,7 @@ _MOST_WAITING = 64  # rollouts for one shard, past which actors wait
 class ReplayService(ABC):
     """Keeps the shards alive. A subclass says where their segments come from."""
 
-    keeps_priorities = False  # whether a segment's key names it from launch to launch
+    has_lasting_numbers = False  # whether a segment keeps its number when its shard restarts
 
     def __init__(self, context: Context) -> None:
         self._context, self._supervisor = context, context.supervisor
@@ -72,7 +72,7 @@ class ReplayService(ABC):
 class LoggedReplay(ReplayService):
     """The replay of an online run. Every segment is also on disk, from where a shard starts."""
 
-    keeps_priorities = True
+    has_lasting_numbers = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
