@@ -80,7 +80,7 @@ def test_a_run_trains_through_an_outage_and_catches_up(
         saved_at.append(state["summary"]["env_steps"])
         done = save_checkpoint(directory, state, *rest)
         if state["summary"]["status"] == "finished":
-            assert directory.latest("weights")  # as a restarted learner asks
+            assert directory.latest_parts(pytest.fail)  # as a restarted learner asks
             assert json.loads(s3.cat_file(f"{uri}/summary.json"))["env_steps"] < 4096
             threading.Timer(0.5, proxy.up).start()
         return done

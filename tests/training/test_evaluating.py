@@ -86,7 +86,7 @@ def test_damaged_best_weights_give_way_to_the_latest(atari_run, tmp_path):
 
 
 def test_a_failing_evaluator_does_not_end_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("distrl.tasks.evaluation.Evaluation.step", lambda _: 1 / 0)
+    monkeypatch.setattr("distrl.tasks.evaluation.Evaluation.play", lambda *_: 1 / 0)
     summary = distrl.train("cartpole", [*LOCAL, "eval.steps=1000"], tmp_path)
     assert (summary["status"], summary["best"]) == ("finished", None)
     assert log_of(tmp_path).count("ZeroDivisionError: division by zero; the run goes on") == 1
