@@ -108,7 +108,7 @@ def trial(folder, quick):
     assert lake("pair", "learner.count=2").returncode == 0
     refused = lake("greedy", "actors.count=9", "run.placement_seconds=5")
     print(refused.stderr)
-    assert refused.returncode == 1 and "needs 10 CPUs" in refused.stderr
+    assert refused.returncode == 1 and "needs 9 CPUs" in refused.stderr
     assert "the cluster has" in refused.stderr
 
 
