@@ -74,6 +74,11 @@ class Loop:
             ):
                 self._shown_at = now
                 self._progress.show(self._status())
+        if not (self._counters.steps or self._stop.signal):
+            raise RunError(
+                f"run.minutes={self._config.minutes:g} ran out before any step had been counted "
+                f"({self._supervisor.describe()}); raise it, or for a slow env lower actors.envs"
+            )
 
     async def _tick(self, condition: Callable[[], object]) -> None:
         """Lets the roles work for a moment, or until the condition holds. Raises their failures."""

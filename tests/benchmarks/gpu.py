@@ -51,7 +51,7 @@ def timed_run(settings, seconds, options):
             run.terminate()
             run.wait(20)
         summary = summary_of(run.run_dir)
-        print(next(line for line in run.output.read_text().splitlines() if "time busy" in line))
+        print(run.output.read_text().splitlines()[-2])  # the bottleneck
     # The learner's rate bounds it, so steps that actors ran ahead are not counted.
     return min(summary["steps_per_second"], summary["samples_per_second"] / 8), start_up
 

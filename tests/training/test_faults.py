@@ -1,6 +1,7 @@
 """Roles lost at the most awkward moments, which real kills seldom hit."""
 
 import asyncio
+from functools import wraps
 
 import numpy as np
 import pytest
@@ -51,6 +52,7 @@ def test_the_counts_come_out_the_same_whichever_call_is_lost(method, tmp_path):
 def test_a_dataset_streams_on_at_once_when_its_shard_restarts(lake_run, tmp_path, monkeypatch):
     arrivals, add = [], Learner.add
 
+    @wraps(add)
     def counting(learner, *deliveries):
         arrivals.append(sum(len(delivery.keys) for delivery in deliveries))
         return add(learner, *deliveries)

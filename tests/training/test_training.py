@@ -148,8 +148,10 @@ def test_a_replay_larger_than_the_buffer_rolls_through_it(tmp_path, monkeypatch)
 
 
 def test_a_budget_in_minutes(tmp_path):
-    summary = distrl.train("frozenlake", ["run.driver=local", "run.minutes=0.01"], tmp_path)
-    assert summary["status"] == "finished" and summary["seconds"] >= 0.6
+    with pytest.raises(distrl.RunError, match="ran out before any step"):
+        distrl.train("frozenlake", ["run.driver=local", "run.minutes=1e-9"], tmp_path)
+    summary = distrl.train("frozenlake", ["run.driver=local", "run.minutes=0.04"], tmp_path)
+    assert summary["status"] == "finished" and summary["seconds"] >= 2.4
 
 
 @pytest.mark.parametrize(
