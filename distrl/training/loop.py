@@ -44,6 +44,7 @@ class Loop:
 
     async def run(self) -> dict[str, Any]:
         """Returns the summary of a finished or stopped run, and raises if it fails."""
+        self._counters.add()  # the time that starting took
         self._directory.begin(self._summary("running"))
         self._monitor.record_text("config", to_yaml(self._context.config))
         try:
