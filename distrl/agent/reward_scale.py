@@ -6,7 +6,6 @@ from torch import Tensor
 
 from distrl.agent.heads import MSE
 from distrl.agent.network import QNetwork
-from distrl.replay.decoding import Decoded
 
 # A head with no range of its own is a regression, which reaches large values only slowly.
 _LARGEST_UNBOUNDED_REWARD = 30
@@ -26,12 +25,12 @@ class RewardScaling:
         self._largest_reward = reach if np.isfinite(reach) else _LARGEST_UNBOUNDED_REWARD
         self._median, self._largest = np.zeros((2, len(online.spec.games)))
 
-    def observe(self, decoded: Decoded) -> None:
-        """Notes the rewards of new segments."""
-        sizes = np.abs(decoded.step_rewards)
-        np.maximum.at(self._largest, decoded.game, sizes.max(axis=1))
+    def observe(self, games: np.ndarray, rewards: np.ndarray) -> None:
+        """Notes the (S, L) rewards of new segments, given each one's game."""
+        sizes = np.abs(rewards)
+        np.maximum.at(self._largest, games, sizes.max(axis=1))
         for game in np.flatnonzero((self._median == 0) & (self._largest > 0)):
-            own = sizes[decoded.game == game]
+            own = sizes[games == game]
             self._median[game] = np.median(own[own > 0])
 
     def wanted(self) -> Tensor:

@@ -203,9 +203,10 @@ class Learner:
 
     def _insert(self, decoded: tuple[np.ndarray, Decoded] | None) -> None:
         if decoded is not None:
-            self.buffer.insert(*decoded)
+            keys, segments = decoded
+            self.buffer.insert(keys, segments)
             if self._scaling:
-                self._scaling.observe(decoded[1])
+                self._scaling.observe(segments.game, segments.step_rewards)
 
     def _games_of(self, updates: int) -> Tensor:
         """The sorted games of each batch's rows, as (updates, B). Games take turns, equally."""
