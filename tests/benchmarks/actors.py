@@ -2,16 +2,17 @@
 
 import argparse
 import multiprocessing
+import time
 
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
 from distrl.runtime.machine import this_machine
 from distrl.tasks.atari.catalog import SUITES
-from tests.benchmarks.measuring import rate, train
+from tests.benchmarks.measuring import train
 
 GAMES = SUITES["atari57"]
-STEPS_PER_ENV = 300  # a game's first steps cost less than its later ones, so both play as many
+STEPS_PER_ENV = 300  # a game's first steps cost less than its later ones, so it plays many
 
 
 def bare_seconds(game):
@@ -19,7 +20,10 @@ def bare_seconds(game):
     envs, rng = AtariVectorEnv(game, 4, num_threads=1), np.random.default_rng(0)
     envs.reset()
     actions = rng.integers(envs.single_action_space.n, size=(STEPS_PER_ENV, 4))
-    return 1 / rate(lambda: [envs.step(each) for each in actions], actions.size, 1e-9, warm_up=0)
+    started = time.perf_counter()
+    for each in actions:
+        envs.step(each)
+    return (time.perf_counter() - started) / actions.size
 
 
 def bare(cores):
@@ -32,7 +36,7 @@ def actors(count, threads):
     """Steps/s of a run through Ray, with so few samples a step that the learner is idle."""
     settings = [f"actors.count={count}", f"actors.threads={threads}", "explore.kind=random"]
     settings += ["replay.samples_per_step=1e-3", "learner.batch_size=8", "eval.episodes=0"]
-    settings += ["replay.warmup=2e4", "run.steps=2.2e5", "learner.threads=1"]
+    settings += ["replay.warmup=2e4", "run.steps=1.6e5", "learner.threads=1"]
     return train("pong", "env.games=atari57", *settings)["steps_per_second"]
 
 
