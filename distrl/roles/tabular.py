@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distrl import heartbeat
 from distrl.agent.tabular import QTable
 from distrl.config.schema import Replay, Tabular
 from distrl.experience import Segments, end_bits
@@ -52,7 +51,6 @@ class TabularActor:
             action = table.act(state, epsilon)
             next_state, raw, terminated, truncated, _ = env.step(action)
             table.learn(state, action, reward := float(raw), next_state, terminated, lr)
-            heartbeat.beat()
             if lookahead:
                 ends = int(end_bits(terminated, truncated))
                 log.append(

@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import tempfile
 import time
 
 import numpy as np
@@ -9,7 +10,7 @@ from ale_py.vector_env import AtariVectorEnv
 
 from distrl.runtime.machine import this_machine
 from distrl.tasks.atari.catalog import SUITES
-from tests.benchmarks.measuring import train
+from tests.support import distrl, scalars_of, summary_of
 
 GAMES = SUITES["atari57"]
 STEPS_PER_ENV = 300  # a game's first steps cost less than its later ones, so it plays many
@@ -33,18 +34,25 @@ def bare(cores):
 
 
 def actors(count, threads):
-    """Steps/s of a run through Ray, with so few samples a step that the learner is idle."""
+    """Steps/s of a run through Ray, with so few samples a step that the learner is idle.
+
+    Returns the median over the run, and the mean, which includes the making of envs.
+    """
     settings = [f"actors.count={count}", f"actors.threads={threads}", "explore.kind=random"]
-    settings += ["replay.samples_per_step=1e-3", "learner.batch_size=8", "eval.episodes=0"]
-    settings += ["replay.warmup=2e4", "run.steps=1.6e5", "learner.threads=1"]
-    return train("pong", "env.games=atari57", *settings)["steps_per_second"]
+    settings += ["replay.samples_per_step=1e-3", "learner.batch_size=8", "head.kind=mse"]
+    settings += ["replay.warmup=2e4", "run.steps=2e5", "learner.threads=1", "eval.episodes=0"]
+    with tempfile.TemporaryDirectory() as run_dir:
+        done = distrl("train", "pong", "env.games=atari57", *settings, "--run-dir", run_dir)
+        assert done.returncode == 0, done.stderr
+        speeds = [speed for _, speed in scalars_of(run_dir)["speed/steps_per_second"]]
+        return np.median(speeds), summary_of(run_dir)["steps_per_second"]
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    cores = this_machine().cores
-    before, found = bare(cores), {shape: actors(*shape) for shape in ((cores, 1), (1, cores))}
-    emulator = (before + (after := bare(cores))) / 2
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=1, help="of each actor")
+    cores, threads = this_machine().cores, parser.parse_args().threads
+    before, (median, mean), after = bare(cores), actors(cores // threads, threads), bare(cores)
+    emulator = (before + after) / 2
     print(f"the bare emulator: {before:,.0f} steps/s before, and {after:,.0f} after")
-    for (count, threads), speed in found.items():
-        print(f"{count} actor(s) of {threads} thread(s): {speed:,.0f}, {speed / emulator:.0%}")
+    print(f"actors: median {median:,.0f}, {median / emulator:.0%}; mean {mean / emulator:.0%}")

@@ -72,6 +72,7 @@ class AdaptedEnv:
     def step(self, action: int) -> tuple[Any, float, bool, bool, Any]:
         """Takes an action, as Gymnasium's `step` does."""
         obs, raw, terminated, truncated, info = self._env.step(action + self._first_action)
+        heartbeat.beat()
         if not abs(reward := float(raw)) <= _LARGEST:
             raise _not_finite(self._game, "a reward")
         return self._frame(obs), reward, terminated, truncated, info
@@ -120,7 +121,6 @@ class GymEnvs:
             frame, reward, terminated, truncated, _ = env.step(action)
             next_obs = env.reset()[0] if terminated or truncated else frame
             rows.append((frame, reward, terminated, truncated, next_obs))
-            heartbeat.beat()
         frames, rewards, *ends, observations = map(np.array, zip(*rows, strict=True))
         check_finite(self._game, "an observation", np.concatenate([frames, observations]))
         return Step(frames, rewards, end_bits(*ends), observations[:, None])
