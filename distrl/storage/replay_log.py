@@ -15,6 +15,8 @@ from distrl.storage.stores import Store
 from distrl.storage.tensors import read_arrays, write_arrays
 from distrl.storage.writer import Writer
 
+_FILE_BYTES = 16_000_000
+
 
 @dataclass
 class _File:
@@ -34,10 +36,8 @@ class ReplayLog:
         games: int,
         ring: int,
         saved: dict[str, Any] | None,
-        file_bytes: int = 16_000_000,
     ) -> None:
         self._store, self._writer, self._prefix, self._ring = store, writer, prefix, ring
-        self._file_bytes = file_bytes
         self._files = [_File(**file) for file in saved["files"]] if saved else []
         self.files_written = saved["files_written"] if saved else 0
         self._counts = np.array(saved["counts"] if saved else [0] * games)
@@ -50,7 +50,7 @@ class ReplayLog:
         numbers = numbered(segments.game, self._counts)
         self._fresh.append((numbers, segments))
         self._fresh_bytes += segments.frames.joined.nbytes + 2 * segments.rewards.nbytes
-        if self._fresh_bytes >= self._file_bytes:
+        if self._fresh_bytes >= _FILE_BYTES:
             self._flush()
         return numbers
 
