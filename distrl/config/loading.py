@@ -23,7 +23,8 @@ MAX_NODES = 10_000
 SWEEP = "sweep"
 UNSET = "???"  # in a preset: the user must say
 BUDGETS = {"run.steps", "run.minutes"}
-_KWARGS = "env.kwargs"
+# Settings that hold named arguments for other code.
+_ARGUMENTS = ("env.kwargs", "learner.loss_kwargs", "network.kwargs", "head.kwargs")
 _PATHS = ("run.init_from", "data.paths")  # where `2024_01` and `try #2` are names
 _OCTAL_OR_CLOCK = re.compile(r"[-+]?(0[\d_]+|\d[\d_]*(:[0-5]?\d)+(\.\d*)?)")
 _PARSE_ERRORS = (yaml.YAMLError, OmegaConfBaseException, RecursionError, OSError, ValueError)
@@ -56,9 +57,9 @@ def load_config(
     for layer in layers:
         if any(str(layer.get(key)).lower() not in ("none", "auto") for key in BUDGETS):
             merged = {key: value for key, value in merged.items() if key not in BUDGETS}
-        if _KWARGS in layer and not layer[_KWARGS]:
-            del layer[_KWARGS]
-            merged = {key: value for key, value in merged.items() if not key.startswith(_KWARGS)}
+        for emptied in (key for key in _ARGUMENTS if key in layer and not layer[key]):
+            del layer[emptied]
+            merged = {key: value for key, value in merged.items() if not key.startswith(emptied)}
         merged |= layer
     merged.pop(SWEEP, None)
     config = _validate(merged)
@@ -162,7 +163,7 @@ def flatten(tree: dict[Any, Any], prefix: str = "") -> Layer:
     layer: Layer = {}
     for name, value in tree.items():
         key = _spelled(f"{prefix}{name}")
-        if isinstance(value, dict) and (key in Config.model_fields or (key == _KWARGS and value)):
+        if isinstance(value, dict) and (key in Config.model_fields or (key in _ARGUMENTS and value)):
             found = flatten(value, f"{key}.")
         else:
             found = {} if value is None and key in Config.model_fields else {key: value}
@@ -173,7 +174,7 @@ def flatten(tree: dict[Any, Any], prefix: str = "") -> Layer:
 
 
 def _spelled(key: str) -> str:
-    """Our own keys ignore case and hyphens; an env's arguments are left as written."""
+    """Our own keys ignore case and hyphens; arguments for other code are left as written."""
     ours = key.split(".", 2)
     return ".".join([part.strip().lower().replace("-", "_") for part in ours[:2]] + ours[2:])
 
@@ -182,10 +183,11 @@ def _validate(layer: Layer) -> Config:
     known = Config().flat()
     tree: dict[str, Any] = {name: {} for name in Config.model_fields}
     for key, value in layer.items():
-        if key.startswith(f"{_KWARGS}."):
-            tree["env"].setdefault("kwargs", {})[key.removeprefix(f"{_KWARGS}.")] = value
-        elif key == _KWARGS:
-            raise InputError("env.kwargs holds named arguments, such as env.kwargs.map_name=8x8")
+        if key.startswith(tuple(f"{holder}." for holder in _ARGUMENTS)):
+            section, name, argument = key.split(".", 2)
+            tree[section].setdefault(name, {})[argument] = value
+        elif key in _ARGUMENTS:
+            raise InputError(f"{key} holds named arguments; write {key}.NAME=VALUE")
         elif key in known:
             section, name = key.split(".")
             tree[section][name] = value

@@ -64,6 +64,8 @@ def _kind(name: str) -> str:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(max_length=1024)]
 Kind = Annotated[str, AfterValidator(_kind)]
+Kinds = Annotated[tuple[Kind, ...], BeforeValidator(_listed), Field(max_length=64)]
+Arguments = dict[str, JsonValue]
 
 
 class Run(Section):
@@ -82,11 +84,15 @@ class Run(Section):
     init_from: str | None = None
     """A run directory whose weights start this run; heads are matched by game name."""
     accept_code_change: bool = False
-    """Resumes although your own torso, head or env has been edited. The change is recorded."""
+    """Resumes although your own code, such as a loss or an env, was edited. That is recorded."""
     checkpoint_seconds: Positive = 120
     """Time between checkpoints."""
     keep_checkpoints: Annotated[int, Field(ge=2, le=10**6)] = 2
     """How many of the newest checkpoints stay."""
+    snapshot_steps: Count | None = None
+    """If set, the weights are kept every this many steps, for `--step N`."""
+    loggers: Kinds = ("tensorboard",)
+    """Where curves go: tensorboard, wandb, mlflow or module:Class, separated by commas."""
     log_seconds: Positive = 5
     """Time between TensorBoard points and plain progress lines."""
     hang_seconds: Positive = 30
@@ -102,10 +108,16 @@ class Env(Section):
 
     games: Annotated[Names, Field(min_length=1)] = ("pong",)
     """Atari games, variants, suites, Gymnasium ids or module:Class, separated by commas."""
-    kwargs: dict[str, JsonValue] = {}
-    """Arguments for gymnasium.make."""
+    kwargs: Arguments = {}
+    """Arguments for gymnasium.make, or for Wordle, chess or the robot."""
+    wrappers: Annotated[Names, Field(max_length=64)] = ()
+    """Gymnasium wrappers as module:Class, innermost first, separated by commas."""
     sticky: Share = 0.25
     """Atari: the chance that a frame repeats the previous action."""
+    full_actions: bool = False
+    """Atari: every game has all 18 actions, and not only those that it uses."""
+    noops: Annotated[int, Field(ge=0, le=1000)] = 0
+    """Atari: each game starts with a random number of idle frames, up to this many."""
     max_frames: Annotated[int, Field(ge=4, le=10**9)] = 108_000
     """Cuts Atari games short. If changed, a Gymnasium env with no limit gets a quarter in steps."""
 
@@ -180,16 +192,22 @@ class Learner(Section):
     """Samples per update, over all learners."""
     games_per_batch: Few | None = None
     """Games that share a batch, taking turns. Auto: all on a GPU, at most 5 on a CPU."""
-    optimiser: Literal["adam", "muon"] = "adam"
-    """adam, or muon, which whitens the steps of the torso's matrices and leaves Adam the rest."""
+    loss: Kind | None = None
+    """The learning rule: one of distrl's, or module:Class. Auto: the task's, mostly q_learning."""
+    loss_kwargs: Arguments = {}
+    """Arguments for the loss."""
+    optimiser: Literal["adam", "adamw", "muon"] = "adam"
+    """adam, adamw, or muon (whitens the steps of the torso's matrices; Adam takes the rest)."""
     lr: Positive | None = None
     """The learning rate. Auto: 6.25e-5 for mse, else 2.5e-4."""
+    warmup_updates: Annotated[int, Field(ge=0, le=10**9)] = 0
+    """The learning rate rises linearly from 0 over this many updates."""
     final_lr_scale: Share = 1
     """The learning rate falls linearly over the budget, to this share of itself."""
     adam_eps: Positive | None = None
     """Adam's epsilon. Auto: 1.5e-4 for mse, else 3.125e-4."""
     weight_decay: Share = 0
-    """muon: each update shrinks the torso's matrices by this times the learning rate."""
+    """adamw, muon: each update shrinks the torso's matrices by this times the learning rate."""
     max_grad_norm: Positive | None = None
     """Clips the gradient's norm, if set."""
     target_updates: Count = 500
@@ -231,6 +249,8 @@ class Head(Section):
     """Bins of the value histogram."""
     sigma_ratio: Annotated[float, Field(gt=0, le=100)] = 0.75
     """HL-Gauss: the target's standard deviation, in bin widths."""
+    kwargs: Arguments = {}
+    """Arguments for your own head."""
 
 
 class Network(Section):
@@ -240,6 +260,8 @@ class Network(Section):
     """resnet_pool (auto), resnet_mini/tiny, resnet18/34/50/101, nature, impala, mlp, module:X."""
     width: Annotated[int, Field(ge=1, le=16)] = 1
     """Multiplies the channels of every convolution, or the units of an mlp."""
+    depth: Annotated[int, Field(ge=1, le=256)] = 4
+    """transformer: the number of layers."""
     experts: Annotated[int, Field(ge=0, le=64)] = 0
     """impala: a SoftMoE with this many experts replaces the last hidden layer."""
     frozen: bool = False
@@ -250,6 +272,8 @@ class Network(Section):
     """Atari: subtract each game's mean frame and divide by 32, instead of dividing by 255."""
     standardise: bool = True
     """Vectors: subtract each number's median over the warm-up, and divide by its spread."""
+    kwargs: Arguments = {}
+    """Arguments for your own torso."""
 
 
 class Eval(Section):

@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 _UPKEEP = (
     "run.*_seconds",
     "run.keep_checkpoints",
+    "run.snapshot_steps",
+    "run.loggers",
     "run.accept_code_change",
     "actors.count",
     "eval.*",
@@ -27,7 +29,8 @@ PLACEMENT = (
 # What the weights and the replay were made with, and so cannot change when a run resumes.
 FIXED = (
     *("run.agent", "run.seed", "run.init_from", "env.*", "network.*", "head.*"),
-    *("replay.n_step", "replay.shards", "data.record", "data.fraction", "data.reward_noise"),
+    *("learner.loss", "replay.n_step", "replay.shards"),
+    *("data.record", "data.fraction", "data.reward_noise"),
 )
 
 # What a run that resumes takes from its checkpoint, and not from a preset, which a later release

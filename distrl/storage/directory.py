@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from distrl.config.loading import to_yaml
+from distrl.config.loading import flatten, to_yaml
 from distrl.config.schema import Config
 from distrl.config.traits import FIXED, KEPT, NOT_KEPT, among
 from distrl.errors import InputError
@@ -59,8 +59,9 @@ def saved_settings(store: Store) -> dict[str, Any]:
         checkpoint = Checkpoints(store).peek()
     if checkpoint is None:
         return {}
+    saved = flatten(checkpoint.config.flat())
     # An import path is never taken from a file that the user did not give.
-    settings = [item for item in checkpoint.config.flat().items() if not is_path(str(item[1]))]
+    settings = [item for item in saved.items() if not is_path(str(item[1]))]
     return {k: v for k, v in settings if among(k, KEPT) and not among(k, NOT_KEPT)}
 
 
