@@ -6,15 +6,32 @@ from typing import TYPE_CHECKING, Any
 from distrl.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from distrl.agent.heads import Backup, HLGauss, ValueHead
-    from distrl.policy import Policy, load
-    from distrl.training.launch import train
-
-__all__ = ["Backup", "HLGauss", "InputError", "Policy", "RunError", "ValueHead", "load", "train"]
+    from distrl.agent.heads import Backup as Backup
+    from distrl.agent.heads import HLGauss as HLGauss
+    from distrl.agent.heads import ValueHead as ValueHead
+    from distrl.agent.losses.loss import Loss as Loss
+    from distrl.agent.losses.loss import LossOutput as LossOutput
+    from distrl.agent.losses.q_learning import QLearning as QLearning
+    from distrl.agent.torsos.layers import GameEmbedding as GameEmbedding
+    from distrl.policy import Policy as Policy
+    from distrl.policy import load as load
+    from distrl.training.launch import train as train
 
 # Imported on first use: torch and Ray take seconds to load.
-_HOMES = dict.fromkeys(("Backup", "HLGauss", "ValueHead"), "agent.heads")
-_HOMES |= {"Policy": "policy", "load": "policy", "train": "training.launch"}
+_HOMES = {
+    "Backup": "agent.heads",
+    "GameEmbedding": "agent.torsos.layers",
+    "HLGauss": "agent.heads",
+    "Loss": "agent.losses.loss",
+    "LossOutput": "agent.losses.loss",
+    "Policy": "policy",
+    "QLearning": "agent.losses.q_learning",
+    "ValueHead": "agent.heads",
+    "load": "policy",
+    "train": "training.launch",
+}
+
+__all__ = ["InputError", "RunError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,8 @@ B  samples in a batch        S  segments                   W  outputs of a head 
 H  frames in an observation  n  steps in a return          T  transitions in a segment
 L  a segment's steps, look-ahead included: at least T + n - 1
 
-A frame is what one step adds to an observation: an 84x84 screen, a vector, or a state's number.
+A frame is what one step adds to an observation: an 84x84 screen, a vector, a state's number, or
+the bytes of some named fields.
 An observation is (H, *frame); H is 4 for Atari and 1 otherwise.
 """
 
@@ -24,6 +25,8 @@ TERMINATED, TRUNCATED, LIFE_LOST, PADDING = 1, 2, 4, 8
 RESET = TERMINATED | TRUNCATED
 
 Arrays = dict[str, np.ndarray]
+# From (B, H, *frame) observations and (B,) games to (B, A) Q-values, which are -inf if illegal.
+QFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def end_bits(terminated: ArrayLike, truncated: ArrayLike, life_lost: ArrayLike = 0) -> np.ndarray:
@@ -46,6 +49,28 @@ class Episode(NamedTuple):
 
     game: int
     score: float  # the sum of raw rewards
+
+
+class Trajectory(NamedTuple):
+    """One whole episode of a task whose observations are single frames."""
+
+    frames: np.ndarray  # (steps + 1, *frame)
+    actions: np.ndarray  # (steps,)
+    rewards: np.ndarray  # (steps,)
+    terminated: bool  # else it was cut short, and its last value is bootstrapped
+
+    @classmethod
+    def of_rows(cls, rows: np.ndarray) -> Self:
+        """Plain rows, such as labelled positions. Each reaches the loss as a sample's `obs`."""
+        frames = np.concatenate([rows, np.zeros_like(rows[:1])])
+        return cls(frames, np.zeros(len(rows), int), np.zeros(len(rows)), terminated=True)
+
+
+class MadeData(NamedTuple):
+    """One chunk of the data that a task makes for itself."""
+
+    trajectories: Sequence[Trajectory]
+    scores: Sequence[float] = ()  # of the episodes in it, for `distrl dataset info`
 
 
 class Weights(NamedTuple):

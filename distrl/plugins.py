@@ -1,5 +1,6 @@
-"""Users' own torsos, heads and envs, named by import path as `package.module:Name`."""
+"""Users' own losses, torsos, heads and envs, named by import path as `package.module:Name`."""
 
+import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -32,20 +33,34 @@ def load(path: str) -> Any:
         raise InputError(f"cannot import {path}: {type(error).__name__}: {error}") from error
 
 
-def call(key: str, name: str, built_in: Mapping[str, Callable[..., Any]], *args: Any) -> Any:
-    """Calls the factory that the setting `key` names: one of ours, or the user's."""
+def find(key: str, name: str, built_in: Mapping[str, Callable[..., Any]]) -> Callable[..., Any]:
+    """The factory that the setting `key` names: one of ours, or the user's."""
     if name in built_in:
-        return built_in[name](*args)
+        return built_in[name]
     if not is_path(name):
         raise InputError(
             f"{key}={name} is not one of {', '.join(built_in)}, nor an import path; "
             f"did you mean {nearest(name, built_in)!r}?"
         )
-    factory = load(name)
+    return load(name)
+
+
+def call(
+    key: str, name: str, built_in: Mapping[str, Callable[..., Any]], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Calls the factory that the setting `key` names. Its failure is the input's fault."""
+    factory = find(key, name, built_in)
     try:
-        return factory(*args)
-    except Exception as error:
+        return factory(*args, **kwargs)
+    except InputError:
+        raise
+    except Exception as error:  # the user's code or arguments may cause anything
         raise InputError(f"{key}={name} failed: {type(error).__name__}: {error}") from error
+
+
+def takes(function: Callable[..., Any], parameter: str) -> bool:
+    """Whether the function or class has a parameter of this name."""
+    return callable(function) and parameter in inspect.signature(function).parameters
 
 
 def modules_beside(names: Iterable[str]) -> list[ModuleType]:

@@ -44,20 +44,16 @@ class Policy:
         self._check_trust([self.config.network.kind or "", self.config.head.kind])
         self.network, self._q = _agent(checkpoint)
 
-    def q_values(self, obs: Any, game: str | None = None) -> np.ndarray:
-        """The game's Q-values: (actions,) for one observation, or (B, actions) for a batch."""
-        index = self.index(game)
-        (batch, single), actions = self.task.to_observations(obs, index), self.spec.actions[index]
-        if not len(batch):
-            return np.zeros((0, actions), np.float32)
-        values = self._q(batch, np.full(len(batch), index))[:, :actions]
-        return values[0] if single else values
+    def q_values(self, obs: Any, game: str | None = None, mask: Any = None) -> np.ndarray:
+        """The game's Q-values: (actions,) for one observation, or (B, actions) for a batch.
 
-    def act(self, obs: Any, game: str | None = None) -> Any:
-        """The env's own greedy action: an int for one observation, an array for a batch."""
-        first = self.task.own_spaces(self.index(game)).first_action
-        actions = first + self.q_values(obs, game).argmax(axis=-1)
-        return actions if actions.ndim else int(actions)
+        `mask` is 1 for each legal action, and the others get -inf.
+        """
+        return self.task.q_values(self._q, obs, self.index(game), mask)
+
+    def act(self, obs: Any, game: str | None = None, mask: Any = None) -> Any:
+        """The env's own greedy action among the legal ones, for one observation or for a batch."""
+        return self.task.act(self._q, obs, self.index(game), mask)
 
     def evaluate(self, episodes: int = 10, seed: int = 0) -> dict[str, Any]:
         """Plays whole games under the run's own protocol."""
@@ -93,7 +89,7 @@ class Policy:
 
     def check_envs(self) -> None:
         """Refuses to play a user's env that is not trusted, or whose spaces have changed."""
-        self._check_trust([*self.games, *self.config.env.games])
+        self._check_trust([*self.games, *self.config.env.games, *self.config.env.wrappers])
         found = describe(self.config.env)
         if found != self.spec or self.spec.spaces not in ((), found.spaces):
             raise InputError(f"{', '.join(self.games)}: the spaces have changed since this run")
@@ -128,7 +124,7 @@ def _agent(checkpoint: Checkpoint) -> tuple["QNetwork | None", QFunction]:
         return None, lambda states, _: weights["q"][states[:, 0]]
 
     from distrl.agent.greedy import Greedy  # a table needs no torch
-    from distrl.agent.network import check_size
+    from distrl.agent.networks import check_size
 
     check_size(checkpoint.spec, config.network, config.head, weights)
     greedy = Greedy(checkpoint.spec, config.network, config.head, "cpu", "float32")

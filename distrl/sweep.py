@@ -21,7 +21,8 @@ from distrl.storage.checkpoints import Checkpoint, Checkpoints
 from distrl.storage.directory import mark_failed
 from distrl.storage.outputs import write_file
 from distrl.storage.stores import open_store, reading
-from distrl.training.launch import inside_ray, train_until
+from distrl.training.connecting import inside_ray
+from distrl.training.launch import train_until
 from distrl.training.planning import Plan, is_finished, plan
 from distrl.training.rerun import check_rerun
 from distrl.training.resolving import resolve_for_machine

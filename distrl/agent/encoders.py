@@ -1,6 +1,7 @@
 """Encoders: from observations as the envs give them to the torso's input."""
 
 from dataclasses import replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -10,7 +11,9 @@ from torch.nn import functional as F
 
 from distrl.agent.torsos import HALVING
 from distrl.config.schema import Network
-from distrl.tasks.spec import ObservationSpec
+from distrl.tasks.spec import ACTION_MASK, ObservationSpec
+
+Inputs = Any  # a tensor, or for frames of fields, a dict of tensors by name
 
 _LINEAR_SPREADS = 3  # a standardised number grows as its logarithm from about here
 
@@ -27,6 +30,10 @@ class Encoder(nn.Module):
     def shrink(self, frames: np.ndarray) -> np.ndarray:
         """The part of encoding that is done once for each frame, before the buffer stores it."""
         return frames
+
+    def action_mask(self, obs: Tensor) -> Tensor | None:
+        """The (B, A) legal actions, if the observations say which they are."""
+        return None
 
     def unmeasured_games(self) -> list[int]:
         """The games whose statistics `measure` has still to set."""
@@ -133,10 +140,40 @@ class ScreenEncoder(Encoder):
         return x.to(self._precision).mul_(scale).permute(0, 3, 1, 2)
 
 
+class FieldsEncoder(Encoder):
+    """Takes frames of bytes apart, into a dict of tensors by field name."""
+
+    shape = ()
+
+    def __init__(self, layout: ObservationSpec) -> None:
+        super().__init__(layout)
+        self._places, offsets = {}, layout.record.fields
+        assert offsets is not None
+        for field in layout.fields:
+            kind, start = offsets[field.name][:2]
+            span = slice(start, start + kind.itemsize)
+            self._places[field.name] = span, getattr(torch, field.dtype), field.shape
+
+    def action_mask(self, obs: Tensor) -> Tensor | None:
+        """The field `action_mask`, if there is one."""
+        return self.field(obs, ACTION_MASK) if ACTION_MASK in self._places else None
+
+    def field(self, obs: Tensor, name: str) -> Tensor:
+        """One field of (B, 1, bytes) observations, as (B, *shape)."""
+        span, dtype, shape = self._places[name]
+        return obs[:, 0, span].flatten().view(dtype).view(len(obs), *shape)
+
+    def forward(self, obs: Tensor, game: Tensor) -> dict[str, Tensor]:
+        """(B, 1, bytes) to each field as (B, *shape)."""
+        return {name: self.field(obs, name) for name in self._places}
+
+
 def make_encoder(
     layout: ObservationSpec, games: int, config: Network, precision: torch.dtype = torch.float32
 ) -> Encoder:
     """The encoder for this kind of observation."""
+    if layout.fields:
+        return FieldsEncoder(layout)
     if layout.is_image:
         return ScreenEncoder(layout, games, config, precision)
     if layout.states:

@@ -22,7 +22,7 @@ class GameLayers(nn.Module):
         self._features, self._width, self._most = features, len(initial), max(slots)
         layers = [Linear(features, count * self._width) for count in slots]
         for layer, count in zip(layers, slots, strict=True):
-            layer.bias.data += initial.repeat(count)
+            layer.bias.data += initial.repeat(count).to(layer.bias.device)
         self.layers = nn.ModuleList(layers)
         self.stacked: list[Tensor] = []  # after `stack`: all weights, and all biases
         self._batch_size = self._rows_per_game = 1

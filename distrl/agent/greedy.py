@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from distrl.agent.hardware import Graphed, pick_precision
-from distrl.agent.network import QNetwork
+from distrl.agent.networks import make_network
 from distrl.config.schema import Head, Network
 from distrl.experience import Arrays
 from distrl.tasks.spec import TaskSpec
@@ -21,9 +21,9 @@ class Greedy:
         self, spec: TaskSpec, network: Network, head: Head, device: str, precision: str | None
     ) -> None:
         self._device = torch.device(device)
-        dtype = pick_precision(precision, spec.observation, self._device)
+        dtype = pick_precision(precision, spec.observation, network, self._device)
         with torch.random.fork_rng(devices=[]):  # initialisation must not disturb the caller's
-            self.network = QNetwork(spec, network, head, dtype).frozen().to(self._device)
+            self.network = make_network(spec, network, head, dtype).frozen().to(self._device)
         self._run: Callable[..., Tensor] = self._q_values
         if self._device.type == "cuda":
             self.network.games.stack()

@@ -7,20 +7,22 @@ import psutil
 import torch
 from torch import Tensor
 
+from distrl.config.schema import Network
 from distrl.tasks.spec import ObservationSpec
 
 
 def pick_precision(
-    setting: str | None, layout: ObservationSpec, device: torch.device
+    setting: str | None, layout: ObservationSpec, network: Network, device: torch.device
 ) -> torch.dtype:
-    """The torso's number type. Auto is bfloat16 for images, on hardware that has it natively."""
+    """The torso's number type. Auto is bfloat16 for images and transformers, where it is native."""
     if setting is not None:
         return getattr(torch, setting)
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return torch.bfloat16 if native and layout.is_image else torch.float32
+    is_large = layout.is_image or network.kind == "transformer"
+    return torch.bfloat16 if native and is_large else torch.float32
 
 
 def free_memory(device: torch.device) -> int:

@@ -198,7 +198,10 @@ HEADS: dict[str, Callable[[Head], ValueHead]] = {
 
 def make_head(config: Head) -> ValueHead:
     """The head that `head.kind` names."""
-    head = plugins.call("head.kind", config.kind, HEADS, config)
+    if config.kwargs and config.kind in HEADS:
+        raise InputError(f"head.kwargs is for your own head; {config.kind} takes none")
+    with torch.device("cpu"):  # a head computes its bins, even in a network that is only a sketch
+        head = plugins.call("head.kind", config.kind, HEADS, config, **config.kwargs)
     if not (isinstance(head, ValueHead) and isinstance(getattr(head, "width", None), int)):
         raise InputError(f"head.kind={config.kind} must make a distrl.ValueHead with a width")
     if list(head.parameters()):

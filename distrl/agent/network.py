@@ -8,19 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from distrl.agent.encoders import make_encoder
+from distrl.agent.encoders import Inputs, make_encoder
 from distrl.agent.game_layers import GameLayers
 from distrl.agent.heads import Histogram, make_head
-from distrl.agent.torsos import TORSOS, make_torso
+from distrl.agent.torsos import make_torso, takes_game
 from distrl.agent.torsos.layers import linear
 from distrl.config.schema import Head, Network
-from distrl.errors import InputError
 from distrl.experience import Arrays
 from distrl.tasks.spec import TaskSpec
 
 
 class QNetwork(nn.Module):
-    """An encoder, a torso, each game's last layer, and the head that reads its outputs."""
+    """An encoder, a torso, each game's last layer, and the head that reads its outputs.
+
+    A task whose outputs have another form has a subclass in `networks/`.
+    """
 
     legal: Tensor  # (G, A)
     reward_scale: Tensor  # (G,) with `head.scale_rewards`; 0 until a game's first reward
@@ -30,27 +32,34 @@ class QNetwork(nn.Module):
         self.spec, self.precision, self._dueling = spec, precision, config.dueling
         self.head = make_head(head)
         self.encoder = make_encoder(spec.observation, len(spec.games), config, precision)
-        self.torso, features = make_torso(config, self.encoder.shape)
+        self.build(config)
         self.torso.requires_grad_(not config.frozen)
-        slots = [actions + 1 if config.dueling else actions for actions in spec.actions]
-        self.games = GameLayers(features, slots, self.head.initial_outputs())
+        self._torso_takes_game = takes_game(self.torso)
+        self._first_game = 0  # what the torso calls game 0, which `only` changes
         legal = torch.arange(max(spec.actions)) < torch.tensor(spec.actions)[:, None]
         self.register_buffer("legal", legal, persistent=False)
         self.scales_rewards = bool(head.scale_rewards)
-        self.register_buffer("reward_scale", torch.zeros(len(slots)), self.scales_rewards)
+        self.register_buffer("reward_scale", torch.zeros(len(spec.games)), self.scales_rewards)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, inputs: Tensor, game: Tensor) -> Tensor:
-        """From encoded observations to (B, A, W) outputs."""
-        return self.outputs(self.features(inputs), game)
+    def build(self, config: Network) -> None:
+        """Makes the `torso`, which gives `feature_size` numbers, and the last layers, `games`."""
+        self.torso, self.feature_size = make_torso(config, self.encoder.shape, len(self.spec.games))
+        slots = [actions + 1 if config.dueling else actions for actions in self.spec.actions]
+        self.games = GameLayers(self.feature_size, slots, self.head.initial_outputs())
 
-    def features(self, inputs: Tensor) -> Tensor:
-        """From encoded observations to the torso's (B, features), in float32."""
+    def forward(self, inputs: Inputs, game: Tensor) -> Tensor:
+        """From encoded observations to (B, A, W) outputs."""
+        return self.outputs(self.features(inputs, game), game)
+
+    def features(self, inputs: Inputs, game: Tensor) -> Tensor:
+        """From encoded observations to the torso's (B, `feature_size`) features, in float32."""
+        extra = {"game": game + self._first_game} if self._torso_takes_game else {}
         if self.precision == torch.float32:
-            return self.torso(inputs)
-        with torch.autocast(inputs.device.type, self.precision, cache_enabled=False):
+            return self.torso(inputs, **extra)
+        with torch.autocast(game.device.type, self.precision, cache_enabled=False):
             # The last layers work in float32: gaps between actions are finer than bfloat16.
-            return self.torso(inputs).float()
+            return self.torso(inputs, **extra).float()
 
     def outputs(self, features: Tensor, game: Tensor) -> Tensor:
         """From the torso's features to (B, A, W) outputs."""
@@ -68,13 +77,22 @@ class QNetwork(nn.Module):
         counts = self.legal.sum(1).index_select(0, game)[:, None, None]
         return _dueling(self.games(features, game), counts)
 
-    def q_values(self, outputs: Tensor, game: Tensor) -> Tensor:
-        """(B, A, W) outputs to (B, A) Q-values in the head's `unit`; -inf for missing actions."""
-        return self.head.value(outputs).where(self.legal.index_select(0, game), -torch.inf)
+    def q_values(self, outputs: Tensor, game: Tensor, mask: Tensor | None = None) -> Tensor:
+        """(B, A, W) outputs to (B, A) Q-values in the head's `unit`.
+
+        Actions that the game lacks, or that `mask` rules out, get -inf.
+        """
+        legal = self.legal.index_select(0, game)
+        return self.head.value(outputs).where(legal if mask is None else legal & mask, -torch.inf)
+
+    def action_outputs(self, obs: Tensor, game: Tensor) -> tuple[Tensor, Tensor | None]:
+        """From (B, H, *frame) observations to (B, A, W) outputs, and any mask of legal actions."""
+        return self(self.encoder(obs, game), game), self.encoder.action_mask(obs)
 
     def predict(self, obs: Tensor, game: Tensor) -> Tensor:
         """From (B, H, *frame) observations, as the envs give them, to (B, A) Q-values."""
-        return self.q_values(self(self.encoder(obs, game), game), game) * self.unit(game)[:, None]
+        outputs, mask = self.action_outputs(obs, game)
+        return self.q_values(outputs, game, mask) * self.unit(game)[:, None]
 
     def unit(self, game: Tensor) -> Tensor:
         """What a value of 1 from the head is worth in each row's game, in the env's own units."""
@@ -85,17 +103,18 @@ class QNetwork(nn.Module):
     def histograms(self, observation: np.ndarray, game: int) -> tuple[np.ndarray, ...]:
         """One observation's (A,) Q-values; then, if it has bins, their values and probabilities."""
         index = torch.tensor([game])
-        inputs = self.encoder(torch.from_numpy(observation)[None], index)
-        outputs = self(inputs, index)[0, : self.spec.actions[game]]
-        parts = [self.head.value(outputs) * self.unit(index)]
+        outputs, mask = self.action_outputs(torch.from_numpy(observation)[None], index)
+        own = slice(self.spec.actions[game])
+        parts = [self.q_values(outputs, index, mask)[0, own] * self.unit(index)]
         if isinstance(self.head, Histogram):
-            parts += [self.head.values * self.unit(index), outputs.softmax(-1)]
+            parts += [self.head.values * self.unit(index), outputs[0, own].softmax(-1)]
         return tuple(part.numpy() for part in parts)
 
     def only(self, game: int) -> Self:
         """A copy that plays just this game, as its game 0."""
         one, spec, own = copy.deepcopy(self), self.spec, slice(game, game + 1)
         one.spec = replace(spec, games=spec.games[own], actions=spec.actions[own])
+        one._first_game += game
         one.games.layers = one.games.layers[own]
         one.legal = one.legal[own, : spec.actions[game]].clone()
         one.reward_scale = one.reward_scale[own].clone()
@@ -123,29 +142,6 @@ def _dueling(outputs: Tensor, actions: Tensor | int) -> Tensor:
     """From (B, 1 + A, W) to (B, A, W): the state's part, plus each action's less their mean."""
     state, advantages = outputs.split([1, outputs.shape[1] - 1], 1)
     return advantages + (state - advantages.sum(1, keepdim=True) / actions)
-
-
-def check_buildable(spec: TaskSpec, config: Network, head: Head) -> None:
-    """Raises `InputError` now for a network that a role would later fail to build."""
-    if not spec.observation.is_image and config.kind in TORSOS.keys() - {"mlp"}:
-        raise InputError(
-            f"network.kind={config.kind} needs Atari frames; for {spec.games[0]}, set it to mlp"
-        )
-    make_head(head)
-    if config.kind not in TORSOS:
-        with torch.random.fork_rng(devices=[]):
-            make_torso(config, make_encoder(spec.observation, 1, config).shape)
-
-
-def check_size(spec: TaskSpec, config: Network, head: Head, weights: Arrays) -> None:
-    """Refuses a small checkpoint whose settings would have us build a huge network."""
-    if config.kind in TORSOS:
-        with torch.device("meta"):
-            torso, features = make_torso(config, make_encoder(spec.observation, 1, config).shape)
-        needed = sum(p.numel() for p in torso.parameters())
-        needed += features * sum(spec.actions) * make_head(head).width
-        if needed > sum(array.size for array in weights.values()):
-            raise InputError("the checkpoint has fewer weights than its settings need")
 
 
 def to_tensors(arrays: Arrays) -> dict[str, Tensor]:

@@ -21,11 +21,12 @@ Gradients = dict[Tensor, Tensor]  # by parameter
 class Optimisation:
     """The state of learning, and the step that advances it. It reads no tensor on the host."""
 
-    def __init__(self, online: QNetwork, loss: Loss, config: Learner) -> None:
+    def __init__(self, online: QNetwork, loss: Loss, config: Learner, seed: int = 0) -> None:
         """The network and the loss must be on their final device."""
-        self.online, self.loss, self._config = online, loss, config
+        self.online, self.loss, self._config, self._seed = online, loss, config, seed
         self.target = copy.deepcopy(online).frozen() if loss.needs_target else online
         self.updates = 0
+        self._scheduled_lr = self.lr = settled(config.lr)
         named = [*online.named_parameters(), *loss.named_parameters("loss")]
         parameters: dict[str, Tensor] = {name: p for name, p in named if p.requires_grad}
         self._leaves = list(parameters.values())  # what the loss is differentiated by
@@ -60,8 +61,12 @@ class Optimisation:
 
     def losses(self, batch: Batch) -> LossOutput:
         """Encodes a batch's observations, and works out its loss."""
-        stacks = [name for name in ("obs", "next_obs") if name in batch]
-        encoded = {name: self.online.encoder(batch[name], batch["game"]) for name in stacks}
+        encoder, encoded = self.online.encoder, {}
+        for obs, mask in (("obs", "mask"), ("next_obs", "next_mask")):
+            if obs in batch:
+                encoded[obs] = encoder(batch[obs], batch["game"])
+                if (legal := encoder.action_mask(batch[obs])) is not None:
+                    encoded[mask] = legal
         return self.loss(self.online, self.target, batch | encoded)
 
     def step(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
@@ -99,13 +104,21 @@ class Optimisation:
     def set_progress(self, progress: float) -> None:
         """Sets the learning rate for the share of the budget that is spent."""
         scale = 1 + (self._config.final_lr_scale - 1) * progress
-        self._optimiser.lr.fill_(settled(self._config.lr) * scale)
+        self._scheduled_lr = settled(self._config.lr) * scale
+        self._set_lr()
 
     def count_update(self) -> None:
-        """Counts an update, and copies the weights to the target network when that is due."""
+        """Counts an update, and does what is then due, such as a copy to the target network."""
         self.updates += 1
         if self.updates % self._config.target_updates == 0:
             self.copy_to_target()
+        if self.updates < self._config.warmup_updates:
+            self._set_lr()
+        if self.loss.interval and self.updates % self.loss.interval == 0:
+            # Several learners must draw the same numbers, or their weights would part.
+            with torch.no_grad(), torch.random.fork_rng():
+                torch.manual_seed(self._seed + self.updates)
+                self.loss.on_interval(self.online, self.target)
 
     def copy_to_target(self) -> None:
         """Gives the target network the online network's weights."""
@@ -135,6 +148,11 @@ class Optimisation:
         for name, tensor in self._optimiser.tensors.items():
             if name in saved:  # else learner.optimiser has changed
                 tensor.copy_(torch.tensor(saved[name]))
+
+    def _set_lr(self) -> None:
+        warmed = min(1, (self.updates + 1) / max(1, self._config.warmup_updates))
+        self.lr = self._scheduled_lr * warmed
+        self._optimiser.lr.fill_(self.lr)
 
     def _gradients_of(self, rows: Batch, batch_size: int) -> tuple[Gradients, LossOutput]:
         output = self._losses(rows)

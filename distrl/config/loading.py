@@ -163,7 +163,9 @@ def flatten(tree: dict[Any, Any], prefix: str = "") -> Layer:
     layer: Layer = {}
     for name, value in tree.items():
         key = _spelled(f"{prefix}{name}")
-        if isinstance(value, dict) and (key in Config.model_fields or (key in _ARGUMENTS and value)):
+        if isinstance(value, dict) and (
+            key in Config.model_fields or (key in _ARGUMENTS and value)
+        ):
             found = flatten(value, f"{key}.")
         else:
             found = {} if value is None and key in Config.model_fields else {key: value}

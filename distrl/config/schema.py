@@ -259,7 +259,7 @@ class Network(Section):
     kind: Kind | None = None
     """resnet_pool (auto), resnet_mini/tiny, resnet18/34/50/101, nature, impala, mlp, module:X."""
     width: Annotated[int, Field(ge=1, le=16)] = 1
-    """Multiplies the channels of every convolution, or the units of an mlp."""
+    """Multiplies the channels of every convolution, an mlp's units, or a transformer's 64."""
     depth: Annotated[int, Field(ge=1, le=256)] = 4
     """transformer: the number of layers."""
     experts: Annotated[int, Field(ge=0, le=64)] = 0
@@ -273,7 +273,7 @@ class Network(Section):
     standardise: bool = True
     """Vectors: subtract each number's median over the warm-up, and divide by its spread."""
     kwargs: Arguments = {}
-    """Arguments for your own torso."""
+    """Arguments for your own torso, or a transformer's `heads`."""
 
 
 class Eval(Section):
@@ -292,6 +292,10 @@ class Data(Section):
     """Keep all of the run's experience, as a dataset in its directory."""
     paths: Names = ()
     """Datasets, or runs that recorded one, separated by commas. Training is then offline."""
+    size: Count | None = None
+    """wordle, chess, robot: the games, positions or episodes to make, if there are no `paths`."""
+    time_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """Making data stops early once it has taken this share of `run.minutes`."""
     fraction: Annotated[float, Field(gt=0, le=1)] = 1
     """The share of the datasets that is used, drawn by `run.seed`."""
     reward_noise: Annotated[float, Field(ge=0, le=1e6)] = 0
@@ -327,12 +331,12 @@ class Config(Section):
     @property
     def offline(self) -> bool:
         """Whether the run learns from datasets, with no actors."""
-        return bool(self.data.paths)
+        return bool(self.data.paths or self.data.size)
 
     @property
     def lookahead(self) -> int:
         """The steps that a transition needs, itself included. SARSA also needs the next action."""
-        if self.learner.targets == "sarsa" or self.data.record:
+        if "sarsa" in (self.learner.targets, self.learner.loss) or self.data.record:
             return self.replay.n_step + 1
         return self.replay.n_step
 

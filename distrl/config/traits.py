@@ -30,7 +30,7 @@ PLACEMENT = (
 FIXED = (
     *("run.agent", "run.seed", "run.init_from", "env.*", "network.*", "head.*"),
     *("learner.loss", "replay.n_step", "replay.shards"),
-    *("data.record", "data.fraction", "data.reward_noise"),
+    *("data.record", "data.size", "data.fraction", "data.reward_noise"),
 )
 
 # What a run that resumes takes from its checkpoint, and not from a preset, which a later release

@@ -19,6 +19,7 @@ from distrl.errors import DivergedError
 from distrl.experience import Arrays, Delivery, Segments, Weights
 from distrl.replay.buffer import Buffer, BufferSize, BufferStats
 from distrl.replay.decoding import Decoded, decode
+from distrl.tasks.generators import GlobalGenerators
 
 _SAMPLES_PER_STATISTIC = 256
 _FREE_MEMORY_SHARE = 0.85
@@ -57,6 +58,7 @@ class Learner:
     ) -> None:
         self.optimisation, self._config, self._replay = optimisation, config, replay
         self._rng = np.random.default_rng(seed)
+        self._generators = GlobalGenerators(seed)  # for a loss or a torso that draws numbers
         online = optimisation.online
         self._device, self._games = online.legal.device, len(online.spec.games)
         self._batch_size = config.batch_size // config.count
@@ -93,16 +95,17 @@ class Learner:
         if self._scaling:
             self._scaling.apply(self._largest_over_learners(self._scaling.wanted()))
         self.optimisation.set_progress(progress)
-        rows = []
-        for game, uniform in zip(self._games_of(updates), self._uniform(updates), strict=True):
-            metrics = self._update(game, uniform)
-            rows.append(metrics["means"].clone())  # a graph reuses its outputs
-            self.optimisation.count_update()
-            heartbeat.beat()
+        rows, games = [], self._games_of(updates)
+        with self._generators.in_use():
+            for game, uniform in zip(games, self._uniform(updates), strict=True):
+                metrics = self._update(game, uniform)
+                rows.append(metrics["means"].clone())  # a graph reuses its outputs
+                self.optimisation.count_update()
+                heartbeat.beat()
         decoded = decoding.result() if decoding else None
         self._wait_for_device()
         self._insert(decoded)
-        return self._output(torch.stack(rows).cpu().numpy(), metrics)
+        return self._output(torch.stack(rows).cpu().numpy(), metrics, games[-1].cpu().numpy())
 
     def sample(self, game: Tensor, uniform: Tensor) -> tuple[Tensor, Batch]:
         """Draws a transition of each given game. Returns their indices, and the batch."""
@@ -171,6 +174,7 @@ class Learner:
     def _start_on_cuda(self, plan: BufferPlan) -> None:
         """Compiles now, while the actors warm up. The buffer gets the memory that a step leaves."""
         tune_cuda(self.optimisation.online.precision)
+        torch.cuda.manual_seed(int(self._rng.integers(2**63)))
         blank = self._games_of(1)[0]
         if self._config.compile:
             self.compile()
@@ -227,7 +231,10 @@ class Learner:
             done.record()
             done.synchronize()
 
-    def _output(self, means: np.ndarray, last: dict[str, Tensor]) -> LearnerOutput:
+    def _output(
+        self, means: np.ndarray, last: dict[str, Tensor], game: np.ndarray
+    ) -> LearnerOutput:
+        """`last` has the metrics of the last batch, and `game` its rows' games."""
         names = list(last)[:-1]
         if not np.isfinite(means).all():
             row = int(np.isfinite(means).all(axis=1).argmin())
@@ -240,4 +247,9 @@ class Learner:
         tags = self.optimisation.loss.histograms
         histograms = {tag: last[name].cpu().numpy() for tag, name in tags.items()}
         metrics = dict(zip(names, means.mean(axis=0).tolist(), strict=True))
+        metrics["lr"] = self.optimisation.lr
+        if self._games > 1:
+            losses, named = last["loss"].cpu().numpy(), self.optimisation.online.spec.games
+            for each in np.unique(game):
+                metrics[f"game_loss/{named[each]}"] = float(losses[game == each].mean())
         return LearnerOutput(metrics, histograms, self.buffer.stats)

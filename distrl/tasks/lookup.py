@@ -1,10 +1,12 @@
 """From the names in `env.games` to the run's task, refusing what cannot be played."""
 
+import pkgutil
 import re
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
+from typing import Any
 
 import gymnasium
 from gymnasium import spaces
@@ -23,17 +25,30 @@ from distrl.tasks.spec import MAX_ACTIONS, MAX_GAMES, SCREEN_SIDE, TaskSpec
 from distrl.tasks.task import Task
 
 _PLAYABLE = [game for game, actions in catalog.ACTIONS.items() if actions]
+# Tasks of one game each, whose classes have a static `describe(config)`. They are imported when
+# needed, since each may need an extra.
+_OWN_TASKS = {
+    "wordle": "distrl.tasks.wordle.task:WordleTask",
+    "chess": "distrl.tasks.chess.task:ChessTask",
+    "robot": "distrl.tasks.robot.task:RobotTask",
+}
 
 
 def make_task(config: Env, spec: TaskSpec | None = None) -> Task:
     """The task that the `env` settings name. Given its stored `spec`, no env is made."""
     spec = spec or describe(config)
+    if spec.kind in _OWN_TASKS:
+        return _own_task(spec.kind)(spec, config)
     return AtariTask(spec, config) if spec.kind == "atari" else GymTask(spec, config)
 
 
 def describe(config: Env) -> TaskSpec:
     """Finds out the games' actions and observations. A Gymnasium env is made for that."""
     games = dict.fromkeys(game for name in config.games for game in expanded(name))
+    if ours := [game.lower() for game in games if game.lower() in _OWN_TASKS]:
+        if len(games) > 1 or config.wrappers:
+            raise InputError(f"{ours[0]} is played alone, with no other env.games or env.wrappers")
+        return _own_task(ours[0]).describe(config)
     if len(games) > MAX_GAMES:
         raise InputError(f"env.games comes to {len(games):,} games; the limit is {MAX_GAMES:,}")
     each = [
@@ -59,6 +74,10 @@ def expanded(name: str) -> list[str]:
     if (rom := name.removesuffix("_variants")) != name and rom in _PLAYABLE:
         return [f"{rom}_m{mode}_d{difficulty}" for mode, difficulty in product(*_switches(rom))]
     return catalog.SUITES.get(name, [name])
+
+
+def _own_task(name: str) -> Any:
+    return pkgutil.resolve_name(_OWN_TASKS[name])
 
 
 @cache
@@ -138,5 +157,5 @@ def _registered(name: str) -> str:
         return ids[name.lower()]
     if plugins.is_path(name):
         return name
-    guess = nearest(name, [*_PLAYABLE, *catalog.SUITES, *ids.values()])
+    guess = nearest(name, [*_PLAYABLE, *catalog.SUITES, *_OWN_TASKS, *ids.values()])
     raise InputError(f"unknown game {name!r}; did you mean {guess!r}?")

@@ -1,13 +1,14 @@
 """The interface between one kind of problem and the rest of distrl."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
 from distrl.config.schema import Env
-from distrl.experience import Step
+from distrl.errors import InputError
+from distrl.experience import MadeData, QFunction, Step
 from distrl.tasks.gym.lake import Lake
 from distrl.tasks.spaces import GameSpaces
 from distrl.tasks.spec import TaskSpec
@@ -43,6 +44,7 @@ class Task(ABC):
     can_step_in_threads = False  # whether one process can keep several cores busy
     caps_episodes = True  # if not, an episode may never end
     is_cheap_to_step = True  # if so, one actor keeps up with the learner
+    makes_data = False  # if so, it is learnt offline, and has `data_chunks` and `make_data`
 
     def __init__(self, spec: TaskSpec, config: Env) -> None:
         self.spec = spec
@@ -71,6 +73,36 @@ class Task(ABC):
     def compressed_frame_bytes(self) -> float:
         """An estimate of what one frame takes in the replay."""
 
+    def q_values(self, q: QFunction, obs: Any, game: int, mask: Any = None) -> np.ndarray:
+        """The Q-values of a user's observation, as (actions,), or of a batch, as (B, actions).
+
+        Actions that `mask` marks as illegal get -inf.
+        """
+        (batch, is_single), actions = self.to_observations(obs, game), self.spec.actions[game]
+        if not len(batch):
+            return np.zeros((0, actions), np.float32)
+        values = q(batch, np.full(len(batch), game))[:, :actions]
+        values = values[0] if is_single else values
+        return values if mask is None else np.where(_legal(mask, values.shape), values, -np.inf)
+
+    def act(self, q: QFunction, obs: Any, game: int, mask: Any = None) -> Any:
+        """The env's own greedy action for a user's observation, or an array of them for a batch."""
+        best = self.q_values(q, obs, game, mask).argmax(axis=-1)
+        actions = self.own_spaces(game).first_action + best
+        return actions if actions.ndim else int(actions)
+
+    def data_chunks(self, size: int, seed: int) -> Iterator[Any]:
+        """Divides the making of `data.size` into chunks of a few seconds' work each.
+
+        It runs on the driver, which alone has the user's files. Equal arguments give equal chunks.
+        It raises `InputError` at once if something is missing, such as a file or a program.
+        """
+        raise NotImplementedError
+
+    def make_data(self, chunk: Any) -> MadeData:
+        """Makes one chunk's data, on any node."""
+        raise NotImplementedError
+
     def make_single_env(self, seed: int) -> Any:
         """One env of the first game, with Gymnasium's `reset`, `step` and `close`."""
         raise NotImplementedError
@@ -91,3 +123,16 @@ class Task(ABC):
     def metrics(self, scores: Mapping[str, float]) -> dict[str, float]:
         """Named figures that sum up the games' scores. The first one ranks evaluations."""
         return {}
+
+    def further_metrics(self, q: QFunction, episodes: int, seed: int) -> dict[str, float]:
+        """Named figures that the scores of whole episodes do not give. They take a few seconds."""
+        return {}
+
+
+def _legal(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(mask)
+    if array.shape not in (shape, shape[-1:]) or not np.isin(array, (0, 1)).all():
+        raise InputError(f"mask must be 1 for each legal action and else 0, in the shape {shape}")
+    if not array.any(axis=-1).all():
+        raise InputError("mask leaves no legal action")
+    return array.astype(bool)

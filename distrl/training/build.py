@@ -78,21 +78,24 @@ def optimisation(config: Config, task: Task) -> "Optimisation":
 
     from distrl.agent.hardware import pick_precision
     from distrl.agent.losses import make_loss
-    from distrl.agent.network import QNetwork
+    from distrl.agent.networks import make_network
     from distrl.agent.optimisation import Optimisation
 
     device, cores = torch.device(settled(config.learner.device)), settled(config.learner.threads)
     _own_threads(config, cores if device.type == "cpu" else 1)
-    precision = pick_precision(config.learner.precision, task.spec.observation, device)
+    precision = pick_precision(
+        config.learner.precision, task.spec.observation, config.network, device
+    )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.run.seed)
-        network = QNetwork(task.spec, config.network, config.head, precision).to(device)
-        loss = make_loss(config.learner, task.default_loss).to(device)
-    made = Optimisation(network, loss, config.learner)
+        network = make_network(task.spec, config.network, config.head, precision)
+        loss = make_loss(config.learner, task.default_loss, network)
+    made = Optimisation(network.to(device), loss.to(device), config.learner, config.run.seed)
     # A user's torso or head may mix samples, as BatchNorm does, or draw random numbers.
     is_ours = not any(map(plugins.is_path, (settled(config.network.kind), config.head.kind)))
     is_large = config.learner.batch_size // config.learner.count >= _LEAST_SPLIT_BATCH
-    if device.type == "cpu" and cores % 2 == 0 and is_large and is_ours and loss.is_per_sample:
+    is_per_sample = vars(type(loss)).get("is_per_sample")
+    if device.type == "cpu" and cores % 2 == 0 and is_large and is_ours and is_per_sample:
         made.split_over_threads(cores)
     return made
 

@@ -1,4 +1,4 @@
-"""Hashes the user's torso, head and envs, leaving out comments, docstrings and formatting."""
+"""Hashes the user's own code, leaving out comments, docstrings and formatting."""
 
 import ast
 import hashlib

@@ -1,26 +1,22 @@
 """`distrl.train`: checks the input, opens the run directory, connects, and runs the loop."""
 
-import os
+import math
 import shlex
-import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from distrl.config.loading import Source
 from distrl.config.schema import Config
-from distrl.datasets.dataset import IN_RUN
+from distrl.datasets.dataset import IN_RUN, Dataset
 from distrl.datasets.recorder import Recorder
-from distrl.errors import InputError
 from distrl.metrics.counters import Counters
 from distrl.metrics.loggers import TensorBoardLogger
 from distrl.metrics.monitor import Monitor
 from distrl.metrics.progress import Progress, last_words
 from distrl.runtime.clock import Clock
-from distrl.runtime.local_pool import local_pool
-from distrl.runtime.machine import Machine, this_machine
-from distrl.runtime.pool import Pool
+from distrl.runtime.machine import this_machine
 from distrl.runtime.signals import StopRequest
 from distrl.runtime.supervisor import Supervisor, Timeouts
 from distrl.runtime.waiting import run_to_end
@@ -28,13 +24,14 @@ from distrl.storage.checkpoints import Checkpoint, folder
 from distrl.storage.directory import RunDirectory, open_directory
 from distrl.storage.events import Events
 from distrl.tasks.task import Task
+from distrl.training.connecting import join_cluster, open_pool
 from distrl.training.job import Context, Job
 from distrl.training.loop import Loop
+from distrl.training.making import Making, Surroundings
 from distrl.training.planning import Plan, is_finished, plan
 from distrl.training.provenance import describe_launch, launches_of
 from distrl.training.resolving import resolve_for_machine
 from distrl.training.tabular import TabularJob
-from distrl.training.users_code import users_modules
 
 if TYPE_CHECKING:
     from distrl.runtime.ray_pool import RayPool
@@ -75,9 +72,7 @@ def train_until(
         clock, progress = stack.enter_context(Clock()), Progress()
         planned = plan(source, overrides, run_dir, code)
         config, task = planned.config, planned.task
-        if address is not None and config.run.driver == "local":
-            raise InputError("--address needs run.driver=ray")
-        cluster = allotted or _join_cluster(stack, config, address)
+        cluster = allotted or join_cluster(stack, config, address)
         machine = cluster.machine() if cluster else this_machine(_may_use_gpu(config))
         config = resolve_for_machine(config, task, machine)
         directory = stack.enter_context(open_directory(planned.store, config, progress.say))
@@ -91,11 +86,21 @@ def train_until(
         directory.notes += [*planned.notes, *machine.gpu_notes]
         directory.notes.append(_greeting(config, task, directory, counters))
         stack.enter_context(stop.listening())
-        pool = stack.enter_context(_pool(config, machine, cluster))
+        pool = stack.enter_context(open_pool(config, machine, cluster, _processes(config)))
         stack.enter_context(stop.listening())  # again, since `ray.init` takes SIGTERM
         stack.enter_context(progress)
 
         directory.write_first_summary()
+        datasets: list[Dataset] | None = planned.datasets
+        if config.offline and not datasets:
+            around = Surroundings(pool, machine, stop, clock.seconds, progress.say)
+            datasets = _own_datasets(config, task, directory, counters, around)
+        if datasets is None:
+            directory.write_summary({"status": "stopped"})
+            directory.writer.drain()
+            progress.say("Stopped while making data. The same command goes on from there.")
+            return directory.summary
+
         events = Events(directory.store, directory.writer, saved.get("events"))
         logger = TensorBoardLogger(events, config, directory.store.location, counters.steps)
         monitor = Monitor(counters, task, [logger], directory.log)
@@ -110,7 +115,7 @@ def train_until(
             counters,
             monitor,
             supervisor,
-            planned.datasets,
+            datasets,
             recorder,
             [*launches_of(resumed), launch],
         )
@@ -142,30 +147,18 @@ def _recorder(
     return recorder
 
 
-def _join_cluster(stack: ExitStack, config: Config, address: str | None) -> "RayPool | None":
-    if config.run.driver == "local" or not (address or inside_ray()):
-        return None
-    from distrl.runtime.session import joined
-
-    return stack.enter_context(joined(address or "auto"))
-
-
-def inside_ray() -> bool:
-    """Whether the caller has connected already, or was started by `ray job submit`."""
-    ray = sys.modules.get("ray")
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ or bool(ray and ray.is_initialized())
-
-
-def _pool(
-    config: Config, machine: Machine, cluster: "RayPool | None"
-) -> AbstractContextManager[Pool]:
-    if config.run.driver == "local":
-        return local_pool(config.learner.threads)
-    from distrl.runtime.session import private, sending_code
-
-    if cluster:
-        return sending_code(users_modules(config), cluster)
-    return private(machine, _processes(config))
+def _own_datasets(
+    config: Config, task: Task, directory: RunDirectory, counters: Counters, around: Surroundings
+) -> list[Dataset] | None:
+    """Makes the data of a run that is given none. Returns None if a signal came first."""
+    if not directory.resumed:
+        making = Making(config, task, directory.store, IN_RUN)
+        counters.total.seconds += making.earlier_seconds
+        making.run(around, 60 * config.data.time_share * (config.run.minutes or math.inf))
+        if not making.is_finished:
+            return None
+        directory.store.flush()
+    return [Dataset(directory.store.location)]
 
 
 def _may_use_gpu(config: Config) -> bool:

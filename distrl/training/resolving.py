@@ -8,7 +8,6 @@ from distrl.experience import SEGMENT_STEPS
 from distrl.plugins import is_path
 from distrl.replay.limiter import least_window
 from distrl.runtime.machine import Machine
-from distrl.tasks.spec import TaskSpec
 from distrl.tasks.task import Task
 from distrl.training.dealing import Groups, groups_at_once
 from distrl.training.resources import replay_bytes
@@ -34,7 +33,7 @@ def resolve_for_task(config: Config, task: Task) -> Config:
     # Prioritisation draws a rare large reward far too often, and only an exponent of 1 undoes that.
     exponent = 0.4 if config.replay.clip_rewards else 1
     config = _with_value_range(config.with_defaults(replay={"importance_exponent": exponent}))
-    _check_combination(config, task.spec)
+    _check_combination(config, task)
     return config
 
 
@@ -63,8 +62,8 @@ def _has_own_range(config: Config) -> bool:
     return make_head(trial.head).v_max not in (_ODD_BOUND, math.inf)
 
 
-def _check_combination(config: Config, spec: TaskSpec) -> None:
-    network = config.network
+def _check_combination(config: Config, task: Task) -> None:
+    network, spec = config.network, task.spec
     learner, head, games = config.learner, config.head, ", ".join(spec.games)
     if config.run.agent == "tabular" and (not spec.observation.states or len(spec.games) > 1):
         raise InputError(
@@ -74,6 +73,10 @@ def _check_combination(config: Config, spec: TaskSpec) -> None:
         raise InputError(f"network.experts needs network.kind=impala, not {network.kind}")
     if network.frozen and config.run.init_from is None:
         raise InputError("network.frozen needs run.init_from, the run whose torso it keeps")
+    if config.data.size and not task.makes_data:
+        raise InputError(f"data.size is for tasks that make their own data, and not for {games}")
+    if task.makes_data and not config.data.paths:
+        task.data_chunks(settled(config.data.size), config.run.seed)  # which checks its input
     if config.offline and config.data.record:
         raise InputError("data.record has nothing to record: with data.paths, no actor plays")
     if not config.offline and (config.data.fraction < 1 or config.data.reward_noise):
@@ -88,9 +91,23 @@ def _check_combination(config: Config, spec: TaskSpec) -> None:
     if learner.count > 1 and config.run.driver == "local":
         raise InputError("several learners need run.driver=ray")
     if config.run.agent == "deep":
-        from distrl.agent.network import check_buildable  # a table needs no torch
+        _check_buildable(config, task)
+    elif learner.loss:
+        raise InputError("learner.loss needs run.agent=deep; a Q-table has no loss")
 
-        check_buildable(spec, network, head)
+
+def _check_buildable(config: Config, task: Task) -> None:
+    """Raises now for a network or a loss that a role would later fail to build."""
+    import torch  # a table needs none
+
+    from distrl.agent.losses import make_loss
+    from distrl.agent.networks import make_network, sketch_network
+
+    with torch.random.fork_rng(devices=[]):
+        network = sketch_network(task.spec, config.network, config.head)
+        if is_path(config.learner.loss or ""):  # the user's `setup` may compute with the network
+            network = make_network(task.spec, config.network, config.head)
+        make_loss(config.learner, task.default_loss, network)
 
 
 def resolve_for_machine(config: Config, task: Task, machine: Machine) -> Config:

@@ -10,7 +10,8 @@ from distrl.experience import Arrays
 from distrl.storage.checkpoints import Checkpoint
 from distrl.tasks.spec import TaskSpec
 
-_TORSO = [f"network.{key}" for key in ("kind", "width", "experts")]
+_TORSO = [f"network.{key}" for key in ("kind", "width", "depth", "experts", "kwargs")]
+_OF_THE_HEAD = ("games.", "reward_scale")
 
 
 def initial_weights(
@@ -34,9 +35,10 @@ def initial_weights(
     shared = {
         g: theirs.games.index(game) for g, game in enumerate(spec.games) if game in theirs.games
     }
-    taken = {name: array for name, array in weights.items() if name.startswith("torso.")}
+    taken = {n: array for n, array in weights.items() if not n.startswith(_OF_THE_HEAD)}
     for name, by_game in weights.items():
-        if name.startswith("encoder."):  # zeros stand for a game that is still to be measured
+        # Zeros stand for a game that is still to be measured, or to be learnt.
+        if name.startswith("encoder.") or name.endswith(".by_game"):
             taken[name] = np.zeros((len(spec.games), *by_game.shape[1:]), by_game.dtype)
             taken[name][list(shared)] = by_game[list(shared.values())]
     same = (before.head, before.network.dueling) == (config.head, config.network.dueling)

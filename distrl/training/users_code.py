@@ -1,4 +1,4 @@
-"""Carries the user's own torso, head and envs to the processes of the roles."""
+"""Carries the user's own loss, torso, head and envs to the processes of the roles."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -31,8 +31,9 @@ def users_modules(config: Config) -> list[ModuleType]:
 
 
 def users_code(config: Config) -> dict[str, object]:
-    """The torso and head that are named by import path, and the Gymnasium envs, by name."""
-    kinds = config.network.kind or "", config.head.kind
+    """Whatever the roles need that is named by import path, and the Gymnasium envs, by name."""
+    kinds: tuple[str, ...] = config.network.kind or "", config.head.kind, config.learner.loss or ""
+    kinds += config.env.wrappers
     found = {kind: plugins.load(kind) for kind in kinds if plugins.is_path(kind)}
     for game in config.env.games:
         if plugins.is_path(game) or game in gymnasium.registry:

@@ -127,7 +127,8 @@ class Labels(Loss):
         self.layer = torch.nn.Linear(128, 1)
 
     def forward(self, online, target, batch):
-        errors = (self.layer(online.features(batch["obs"]))[:, 0] - batch["label"]).abs()
+        features = online.features(batch["obs"], batch["game"])
+        errors = (self.layer(features)[:, 0] - batch["label"]).abs()
         return LossOutput(errors.square(), errors, {"error": errors})
 
 

@@ -114,8 +114,10 @@ class OnlyOnDevice(TorchDispatchMode):
         "network.kind=nature head.kind=mse learner.targets=sarsa replay.priority_exponent=0",
         "network.kind=impala network.experts=2 head.kind=c51",
         "network.kind=resnet18 head.kind=two_hot learner.double=false",
-        "env.games=CartPole-v1 head.kind=one_hot",
-        "env.games=FrozenLake-v1 head.kind=softmax_mse",
+        "env.games=CartPole-v1 head.kind=one_hot learner.loss=examples.auxiliary:PredictsReward",
+        "env.games=FrozenLake-v1 head.kind=softmax_mse learner.optimiser=adamw",
+        "learner.loss=examples.munchausen:Munchausen network.kind=examples.conditioned:Conditioned",
+        "learner.loss=examples.shifts:Shifts network.kind=nature",
     ],
 )
 def test_a_whole_update_compiles_and_reads_nothing_on_the_host(overrides, monkeypatch):
@@ -123,16 +125,17 @@ def test_a_whole_update_compiles_and_reads_nothing_on_the_host(overrides, monkey
     def fused_adam(*tensors, lr, **_):  # the meta device lacks this one kernel
         assert all(tensor.is_meta for tensor in tree_leaves([tensors, lr]))
 
-    monkeypatch.setattr(torch, "_fused_adam_", fused_adam)
+    monkeypatch.setattr(torch, "_fused_adamw_", fused_adam)
     config, task = resolved("pong", *SETTINGS, *overrides.split())
     network = QNetwork(task.spec, config.network, config.head, torch.float32).to("meta")
-    optimisation = Optimisation(network, make_loss(config.learner, "q_learning"), config.learner)
+    loss = make_loss(config.learner, "q_learning", network).to("meta")
+    optimisation = Optimisation(network, loss, config.learner)
     learner = Learner(optimisation, config.learner, config.replay, BufferPlan(100, 3, True, 0), 0)
     game, uniform = learner._games_of(1)[0], learner._uniform(1)[0]
     with OnlyOnDevice() as mode:
         metrics = learner.update(game, uniform)
         optimisation.copy_to_target()
-    assert mode.operations > 100 and metrics["means"].shape == (5,)
+    assert mode.operations > 100 and metrics["means"].shape == (len(metrics) - 1,)
     with pytest.raises(RuntimeError, match="meta"):
         metrics["grad_norm"].item()
     torch.compiler.reset()

@@ -1,4 +1,4 @@
-"""The user's own torso, head and env, from a file that only the driver can see."""
+"""The user's own loss, torso, head and env, from a file that only the driver can see."""
 
 import subprocess
 import sys
@@ -15,13 +15,21 @@ from helper import PAYING
 
 pathlib.Path("imported").touch()
 
-def torso(shape):
-    return torch.nn.Sequential(torch.nn.Linear(shape[0], 9), torch.nn.BatchNorm1d(9))
+def torso(shape, units):
+    return torch.nn.Sequential(torch.nn.Linear(shape[0], units), torch.nn.BatchNorm1d(units))
+
+class Tagged(distrl.QLearning):
+    def __init__(self, tag):
+        super().__init__()
+        self.tag = tag
+    def forward(self, online, target, batch):
+        output = super().forward(online, target, batch)
+        return output._replace(metrics=output.metrics | {self.tag: batch["reward"]})
 
 class Huber(distrl.ValueHead):
-    width = 1
-    def __init__(self, config):
+    def __init__(self, config, width):
         super().__init__()
+        self.width = width
     def value(self, outputs):
         return outputs[..., 0]
     def loss(self, outputs, backup):
@@ -45,6 +53,8 @@ with private(Machine(2, 10**10, 0), 3):
     os.chdir(sys.argv[1])
     settings = ["env.games=mine:Bandit", "network.kind=mine:torso", "head.kind=mine:Huber"]
     settings += ["run.steps=3000", "replay.warmup=200", "learner.lr=0.01", "data.record=true"]
+    settings += ["network.kwargs.units=9", "head.kwargs.width=1"]
+    settings += ["learner.loss=mine:Tagged", "learner.loss_kwargs.tag=paid"]
     distrl.train("cartpole", [*settings, "eval.steps=3000"], "run")
     distrl.train("frozenlake", ["run.steps=1000"], "second")
 """
@@ -61,6 +71,7 @@ def folder(tmp_path_factory):
 
 def test_they_train_on_a_ray_that_cannot_import_them(folder):
     assert summary_of(folder / "run")["evaluation"]["scores"] == {"mine:Bandit": 1}
+    assert 0.5 < support.scalars_of(folder / "run")["learner/paid"][-1][1] <= 1
     assert summary_of(folder / "second")["status"] == "finished"
 
 

@@ -1,16 +1,19 @@
 """The interface between a learning rule and the learner."""
 
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
 from distrl.agent.network import QNetwork
+from distrl.config.schema import Learner
 
 # Named tensors of fixed shape, with a row for each sample, sorted by game. Every batch has `obs`
 # (encoded for the torso) and `game`. A batch of n-step transitions also has `action`, `reward`,
-# `discount`, `next_obs`, and `next_action`, which is -1 where it is not known.
-Batch = dict[str, Tensor]
+# `discount`, `next_obs`, and `next_action`, which is -1 where it is not known. If the env says
+# which actions are legal, it has `mask` and `next_mask` too. An observation of named fields is
+# itself a dict of tensors.
+Batch = dict[str, Any]
 
 
 class LossOutput(NamedTuple):
@@ -30,9 +33,18 @@ class Loss(nn.Module):
 
     needs_target = True  # if not, the learner keeps no target network
     # Whether each sample's loss depends on that sample alone, and on no random number. Threads
-    # can then share a batch.
+    # can then share a batch. A subclass must say so again.
     is_per_sample = False
     histograms: ClassVar[Mapping[str, str]] = {}  # by tag, the metrics to log as histograms too
+    reads_cql = False  # whether it has a conservative term, which `learner.cql` weighs
+    interval = 0  # if set, `on_interval` is called after every this many updates
+    settings = Learner()  # the run's, from just before `setup`
+
+    def setup(self, online: QNetwork) -> None:
+        """Makes any parameters whose sizes depend on the network. It is called once."""
+
+    def on_interval(self, online: QNetwork, target: QNetwork) -> None:
+        """Changes weights in place, between updates. It is not compiled, and has no gradients."""
 
     def forward(self, online: QNetwork, target: QNetwork, batch: Batch) -> LossOutput:
         """Works out the loss. Without `needs_target`, `target` is the online network."""

@@ -14,15 +14,12 @@ from distrl.agent.network import QNetwork
 class QLearning(Loss):
     """Trains Q(s, a) towards y = reward + discount * Q_target(s', argmax_a' Q(s', a')).
 
-    With `double`, the online network picks a' (van Hasselt et al. 2016); else the target does.
+    With `learner.double`, the online network picks a' (van Hasselt et al. 2016); else the target
+    does. `learner.cql` weighs the penalty logsumexp_a Q(s, a) - Q(s, a) of Kumar et al. 2020.
     """
 
-    is_per_sample = True
+    is_per_sample = reads_cql = True
     histograms: ClassVar[Mapping[str, str]] = {"q_values": "q", "td_errors": "td_error"}
-
-    def __init__(self, double: bool = True) -> None:
-        super().__init__()
-        self.double_q = double
 
     def forward(self, online: QNetwork, target: QNetwork, batch: Batch) -> LossOutput:
         """The head's loss against the backup."""
@@ -40,8 +37,8 @@ class QLearning(Loss):
 
     def next_action(self, online: QNetwork, next_outputs: Tensor, batch: Batch) -> Tensor:
         """The action to bootstrap from. `next_outputs` are the target network's."""
-        outputs = online(batch["next_obs"], batch["game"]) if self.double_q else next_outputs
-        return online.q_values(outputs, batch["game"]).argmax(1)
+        outputs = online(batch["next_obs"], batch["game"]) if self.settings.double else next_outputs
+        return online.q_values(outputs, batch["game"], batch.get("next_mask")).argmax(1)
 
     def against(
         self, backup: Backup, online: QNetwork, outputs: Tensor, batch: Batch
@@ -54,11 +51,18 @@ class QLearning(Loss):
         errors = (reachable - q).abs()
         unit, clamped = online.unit(batch["game"]), (reachable != backup.value).float()
         metrics = {"q": q * unit, "td_error": errors * unit, "clamped_share": clamped}
-        return LossOutput(head.loss(taken, backup), errors, metrics)
+        losses = head.loss(taken, backup)
+        if self.settings.cql:
+            values = online.q_values(outputs, batch["game"], batch.get("mask"))
+            penalty = values.logsumexp(1) - values.gather(1, batch["action"][:, None])[:, 0]
+            losses = losses + self.settings.cql * penalty
+        return LossOutput(losses, errors, metrics)
 
 
 class Sarsa(QLearning):
     """Bootstraps from the action that was really taken next, and so learns that policy's values."""
+
+    is_per_sample = True
 
     def next_action(self, online: QNetwork, next_outputs: Tensor, batch: Batch) -> Tensor:
         """The logged action, or after a time limit, where there is none, the greedy one."""

@@ -1,4 +1,4 @@
-"""Adam for every parameter, or Muon for the torso's matrices and Adam for the rest."""
+"""Adam for every parameter, or AdamW or Muon for the torso's matrices and Adam for the rest."""
 
 from collections.abc import Mapping
 
@@ -21,15 +21,24 @@ class Optimiser:
         matrices = {
             name: p
             for name, p in parameters.items()
-            if config.optimiser == "muon" and name.startswith("torso.") and p.ndim in (2, 4)
+            if config.optimiser != "adam" and _is_torso_matrix(name, p)
         }
         rest = {name: p for name, p in parameters.items() if name not in matrices}
-        self._muon = Muon(matrices, self.lr, config.weight_decay, precision)
-        self._adam = Adam(rest, self.lr, settled(config.adam_eps))
-        self.tensors = self._adam.tensors | self._muon.tensors
+        eps, decay = settled(config.adam_eps), config.weight_decay
+        self._methods: list[Adam | Muon] = [Adam(rest, self.lr, eps)]
+        if config.optimiser == "muon":
+            self._methods.append(Muon(matrices, self.lr, decay, precision))
+        else:
+            self._methods.append(Adam(matrices, self.lr, eps, decay))
+        self.tensors = self._methods[0].tensors | self._methods[1].tensors
 
     def step(self, gradients: Mapping[Tensor, Tensor]) -> None:
         """Steps each parameter by its gradient, which must have the same layout in memory."""
-        for method in (self._adam, self._muon):
+        for method in self._methods:
             if own := {p: gradient for p, gradient in gradients.items() if p in method.moments}:
                 method.step(list(own), list(own.values()))
+
+
+def _is_torso_matrix(name: str, parameter: Tensor) -> bool:
+    """An embedding is a table, whose rows must not be mixed or shrunk."""
+    return name.startswith("torso.") and parameter.ndim in (2, 4) and not name.endswith(".by_game")

@@ -10,11 +10,15 @@ _BETAS = 0.9, 0.999
 
 
 class Adam:
-    """Adam (Kingma and Ba 2015), with its state in `tensors` under names for a checkpoint."""
+    """Adam (Kingma and Ba 2015), with its state in `tensors` under names for a checkpoint.
 
-    def __init__(self, parameters: Mapping[str, Tensor], lr: Tensor, eps: float) -> None:
-        self._lr = lr
-        self._eps = eps
+    With `decay`, it is AdamW (Loshchilov and Hutter 2019).
+    """
+
+    def __init__(
+        self, parameters: Mapping[str, Tensor], lr: Tensor, eps: float, decay: float = 0
+    ) -> None:
+        self._lr, self._eps, self._decay = lr, eps, decay
         self.moments = {
             p: (torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=lr.device))
             for p in parameters.values()
@@ -43,7 +47,8 @@ class Adam:
             beta1=_BETAS[0],
             beta2=_BETAS[1],
             lr=self._lr,
-            weight_decay=0,
+            weight_decay=self._decay,
+            decoupled_weight_decay=True,
             eps=self._eps,
             maximize=False,
         )

@@ -19,19 +19,32 @@ Torso = tuple[nn.Module, int]
 HALVING = ("resnet_pool", "resnet_mini")  # the torsos that take frames at half size
 
 
-def make_torso(config: Network, shape: Shape) -> Torso:
-    """The torso that `network.kind` names, for inputs of this shape."""
-    kind = settled(config.kind)
+def make_torso(config: Network, shape: Shape, games: int = 1) -> Torso:
+    """The torso that `network.kind` names, for inputs of this shape.
+
+    A factory with a parameter `games` is given their number.
+    """
+    kind, arguments = settled(config.kind), dict(config.kwargs)
     ours = {name: partial(make, config) for name, make in TORSOS.items()}
-    made = plugins.call("network.kind", kind, ours, shape)
+    if arguments and kind in ours:
+        raise InputError(f"network.kwargs is for your own torso; {kind} takes none")
+    if plugins.takes(plugins.find("network.kind", kind, ours), "games"):
+        arguments["games"] = games
+    made = plugins.call("network.kind", kind, ours, shape, **arguments)
     return made if kind in ours else (made, _features(kind, made, shape))
+
+
+def takes_game(torso: nn.Module) -> bool:
+    """Whether the torso's `forward` asks for each row's game."""
+    return plugins.takes(torso.forward, "game")
 
 
 def _features(kind: str, torso: nn.Module, shape: Shape) -> int:
     inputs = torch.zeros(2, *shape[1:], shape[0]).movedim(-1, 1)  # channels-last, as in a run
     try:
+        extra = {"game": torch.zeros(2, dtype=torch.long)} if takes_game(torso) else {}
         with torch.no_grad():
-            _, features = torso.eval()(inputs).shape
+            _, features = torso.eval()(inputs, **extra).shape
         torso.train()
     except Exception as error:  # the user's code may raise anything
         raise InputError(

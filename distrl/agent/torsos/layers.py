@@ -42,6 +42,18 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
+class GameEmbedding(nn.Module):
+    """A learnt vector for each game, which starts at 0. `run.init_from` matches them by name."""
+
+    def __init__(self, games: int, size: int) -> None:
+        super().__init__()
+        self.by_game = nn.Parameter(torch.zeros(games, size))
+
+    def forward(self, game: Tensor) -> Tensor:
+        """(B,) games to (B, size)."""
+        return self.by_game.index_select(0, game)
+
+
 class Motion(nn.Module):
     """Four frames to their three differences, and the last at half strength.
 

@@ -1,0 +1,59 @@
+"""`distrl dataset make`: makes a task's data on its own, for several runs to share."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from os import PathLike
+
+from distrl.config.loading import Source, load_config
+from distrl.errors import InputError
+from distrl.runtime.clock import Clock
+from distrl.runtime.machine import this_machine
+from distrl.runtime.signals import StopRequest
+from distrl.storage.folder import PARTIAL
+from distrl.storage.stores import LOCK, Store, open_store, reading
+from distrl.tasks.lookup import make_task
+from distrl.training.connecting import join_cluster, open_pool
+from distrl.training.making import Making, Surroundings, recipe, saved_state
+from distrl.training.resolving import resolve_for_task
+
+
+def make_dataset(
+    source: Source,
+    overrides: Sequence[str],
+    out: str | PathLike[str],
+    address: str | None,
+    stop: StopRequest,
+    say: Callable[[str], None],
+) -> bool:
+    """Makes, or goes on making, the data of a preset or file. Returns whether it is whole."""
+    config = load_config(source, overrides)
+    task = make_task(config.env)
+    if not task.makes_data:
+        raise InputError(f"{source} makes no data of its own; record a run with data.record=true")
+    config, store = resolve_for_task(config, task), open_store(out)
+    with ExitStack() as stack:
+        clock = stack.enter_context(Clock())
+        _check_folder(store, recipe(config))
+        with reading(store, "a dataset"):
+            stack.enter_context(store.locked())
+        making = Making(config, task, store, "")
+        if not making.is_finished:
+            cluster = join_cluster(stack, config, address)
+            machine = cluster.machine() if cluster else this_machine(find_gpus=False)
+            pool = stack.enter_context(open_pool(config, machine, cluster, machine.cores))
+            stack.enter_context(stop.listening())
+            making.run(Surroundings(pool, machine, stop, clock.seconds, say))
+    return making.is_finished
+
+
+def _check_folder(store: Store, wanted: dict[str, object]) -> None:
+    """Refuses a folder that holds anything but this same dataset."""
+    begun = saved_state(store, "").get("recipe")
+    with reading(store, "a dataset"):
+        if begun is None and set(store.names()) - {LOCK, PARTIAL}:
+            raise InputError(f"{store.location} is not empty; pick another --out")
+    for key, value in wanted.items():
+        if begun and begun.get(key) != value:
+            raise InputError(
+                f"{store.location} holds data made with {key}={begun.get(key)}; pick another --out"
+            )
