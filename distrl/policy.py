@@ -1,7 +1,7 @@
 """`distrl.load`: a trained agent, with no need for Ray."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +9,11 @@ import numpy as np
 
 from distrl import plugins
 from distrl.errors import InputError, nearest
-from distrl.runtime.machine import this_machine
-from distrl.scores import AGGREGATES, mean_of, over_episodes
+from distrl.evaluation import Agent, Protocol, evaluate
+from distrl.experience import QFunction
 from distrl.storage.checkpoints import Checkpoint, read_weights
 from distrl.tasks.atari.catalog import canonical
-from distrl.tasks.evaluation import Evaluation, QFunction
-from distrl.tasks.lookup import describe, make_task
+from distrl.tasks.lookup import describe, expanded, make_task
 
 if TYPE_CHECKING:
     from distrl.agent.network import QNetwork
@@ -22,12 +21,17 @@ if TYPE_CHECKING:
 _BATCH = 32  # stays in cache, and bounds memory whatever the caller passes
 
 
-def load(run_dir: str | PathLike[str], best: bool = False, trust_code: bool = False) -> "Policy":
-    """The run's latest weights, or the best that its evaluator played, on the CPU.
+def load(
+    run_dir: str | PathLike[str],
+    best: bool = False,
+    trust_code: bool = False,
+    step: float | str | None = None,
+) -> "Policy":
+    """The run's latest weights, the best that its evaluator played, or its snapshot of a `step`.
 
     A torso, head or env that the run names by import path is imported only with `trust_code`.
     """
-    return Policy(read_weights(run_dir, warnings.warn, best), trust_code)
+    return Policy(read_weights(run_dir, warnings.warn, best, step), trust_code)
 
 
 class Policy:
@@ -36,8 +40,8 @@ class Policy:
     def __init__(self, checkpoint: Checkpoint, trust_code: bool = False) -> None:
         self.config, self.spec = checkpoint.config, checkpoint.spec
         self.task, self.games = make_task(self.config.env, self.spec), self.spec.games
-        self._best = "evaluation" in checkpoint.state
-        counts = checkpoint.state["evaluation" if self._best else "summary"]
+        self._kind = checkpoint.kind
+        counts = checkpoint.state.get("evaluation") or checkpoint.state["summary"]
         self.env_steps: int = counts["env_steps"]
         self.updates: int = counts["updates"]
         self._trust_code = trust_code
@@ -55,37 +59,37 @@ class Policy:
         """The env's own greedy action among the legal ones, for one observation or for a batch."""
         return self.task.act(self._q, obs, self.index(game), mask)
 
-    def evaluate(self, episodes: int = 10, seed: int = 0) -> dict[str, Any]:
-        """Plays whole games under the run's own protocol."""
-        if episodes < 1:
-            raise InputError(f"episodes must be at least 1, not {episodes}")
-        self.check_envs()
-        cores = this_machine(find_gpus=False).cores
-        played = Evaluation(self.task, self._q, episodes, seed, cores).finish()
-        means = {game: mean_of(each) for game, each in played.items()}
-        scores = {game: mean.value for game, mean in means.items()}
-        normalised = self.task.normalised_scores(
-            {game: np.array(each) for game, each in played.items()}
+    def evaluate(
+        self,
+        episodes: int = 10,
+        seed: int = 0,
+        *,
+        game: str | Sequence[str] | None = None,
+        epsilon: float | None = None,
+        sticky: float | None = None,
+        noops: int | None = None,
+        max_frames: float | None = None,
+        device: str | None = None,
+        cores: int | None = None,
+        progress: bool = False,
+    ) -> dict[str, Any]:
+        """Plays `episodes` whole episodes of every game, or of those that `game` names.
+
+        `epsilon`, `sticky`, `noops` and `max_frames` replace the run's own protocol. By default it
+        uses all cores, and a GPU if there is one; the number of cores does not change the result.
+        With `progress`, it shows how far it is on standard error. Ctrl-C raises a
+        `KeyboardInterrupt` whose `result` has the episodes that were over by then.
+        """
+        protocol = Protocol.checked(
+            self.task, episodes, seed, epsilon, sticky=sticky, noops=noops, max_frames=max_frames
         )
-        overall = over_episodes(normalised) if normalised else {}
-        protocol: dict[str, Any] = {
-            "weights": "best" if self._best else "latest",
-            "episodes": episodes,
-        }
-        protocol |= {"epsilon": self.task.evaluation_epsilon, "seed": seed}
-        return {
-            "scores": scores,
-            "human_normalised": self.task.normalised_scores(scores),
-            **{name: overall[name].value if overall else None for name in AGGREGATES},
-            "intervals": {
-                name: each.interval and list(each.interval)
-                for name, each in (means | overall).items()
-            },
-            "episodes": played,
-            "env_steps": self.env_steps,
-            "updates": self.updates,
-            "protocol": protocol | self.config.env.model_dump(mode="json"),
-        }
+        games = self._indices(game)
+        self.check_envs()
+        weights, table = (self.network.arrays(), None) if self.network else ({}, self._q)
+        agent = Agent(
+            self.config, self.spec, weights, table, self._kind, self.env_steps, self.updates
+        )
+        return evaluate(agent, protocol, games, device, cores, progress)
 
     def check_envs(self) -> None:
         """Refuses to play a user's env that is not trusted, or whose spaces have changed."""
@@ -107,6 +111,16 @@ class Policy:
                 f"this policy does not play {game!r}; did you mean {nearest(game, self.games)!r}?"
             )
         return names.index(wanted)
+
+    def _indices(self, games: str | Sequence[str] | None) -> list[int]:
+        """The sorted places of the named games or suites. None stands for all games."""
+        if games is None:
+            return list(range(len(self.games)))
+        texts = [games] if isinstance(games, str) else games
+        names = [name.strip() for text in texts for name in text.split(",") if name.strip()]
+        if not names:
+            raise InputError("name at least one game to play")
+        return sorted({self.index(game) for name in names for game in expanded(name)})
 
     def _check_trust(self, names: Iterable[str]) -> None:
         if not self._trust_code and (

@@ -1,10 +1,11 @@
 """The command line. Commands import what they use, so that --help and bad input answer at once."""
 
 import sys
+from typing import Annotated
 
 import typer
 
-from distrl.cli import datasets, making, probes, results, training
+from distrl.cli import datasets, making, operating, probes, results, training
 from distrl.errors import InputError, RunError
 
 app = typer.Typer(
@@ -15,10 +16,29 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(training.app)
+app.add_typer(operating.app)
 app.add_typer(results.app)
 datasets.app.add_typer(making.app)
 app.add_typer(datasets.app, name="dataset", no_args_is_help=True)
 app.add_typer(probes.app, name="probe", no_args_is_help=True)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"distrl {version('distrl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Print the version.", callback=_print_version),
+    ] = False,
+) -> None:
+    """Takes the options that come before any command."""
 
 
 def main() -> None:

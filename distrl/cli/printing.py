@@ -15,11 +15,16 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def print_table(*rows: Sequence[str]) -> None:
-    """Prints rows in aligned columns, the first to the left and the others to the right."""
+def format_table(*rows: Sequence[str]) -> str:
+    """Rows in aligned columns, the first to the left and the others to the right."""
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for name, *cells in rows:
-        print("  ".join([name.ljust(first), *map(str.rjust, cells, others)]))
+    lines = ([name.ljust(first), *map(str.rjust, cells, others)] for name, *cells in rows)
+    return "\n".join(map("  ".join, lines))
+
+
+def print_table(*rows: Sequence[str]) -> None:
+    """Prints rows in aligned columns."""
+    print(format_table(*rows))
 
 
 def number(value: float | None, style: str = "z,.2f") -> str:
@@ -34,23 +39,50 @@ def print_evaluation(result: dict[str, Any]) -> None:
     def row(game: str, scores: list[float]) -> list[str]:
         mean = Estimate(result["scores"][game], result["intervals"][game]).text()
         normalised = number(result["human_normalised"].get(game), "z.3f")
+        if game in result["unfinished"]:
+            game += f" ({len(scores)} of {protocol['episodes']} episodes)"
         return [game, mean, number(min(scores)), number(max(scores)), normalised]
 
+    if not result["episodes"]:
+        return
+    protocol = result["protocol"]
     header = ["game", "mean [95% interval]", "min", "max", "human-normalised"]
     print_table(header, *(row(*item) for item in result["episodes"].items()))
     if counted := len(result["human_normalised"]):
         print(f"\nHuman-normalised, over {counted} of {len(result['scores'])} games:")
         estimates = {name: Estimate(result[name], result["intervals"][name]) for name in LABELS}
         print_table(*([LABELS[name], each.text("z.3f")] for name, each in estimates.items()))
-    protocol = result["protocol"]
-    sticky = ""
-    if protocol["epsilon"]:
-        sticky = f", sticky actions {protocol['sticky']:g}"
+    if others := {name: x for name, x in result["metrics"].items() if name not in LABELS.values()}:
+        print()
+        print_table(*([name, number(value, "z,.3f")] for name, value in others.items()))
+    atari = ""
+    if protocol["task"] == "atari":
+        atari = (
+            f", sticky actions {protocol['sticky']:g}, no-op starts {protocol['noops']}, "
+            f"at most {protocol['max_frames']:,} frames"
+        )
     print(
         f"\nThe {protocol['weights']} weights, after {result['env_steps']:,} steps and "
         f"{result['updates']:,} updates. Episodes per game {protocol['episodes']}, "
-        f"epsilon {protocol['epsilon']:g}{sticky}, seed {protocol['seed']}."
+        f"epsilon {protocol['epsilon']:g}{atari}, seed {protocol['seed']}."
     )
+
+
+def describe_unfinished(result: dict[str, Any]) -> str:
+    """Warns of what an interrupted evaluation lacks, and how that skews it."""
+    if not result["episodes"]:
+        return "Interrupted before any episode had ended."
+    unfinished = result["unfinished"]
+    missing = [game for game in unfinished if game not in result["episodes"]]
+    words = ["Interrupted."]
+    if len(missing) < len(unfinished):
+        words.append(
+            "Short episodes end first, so the scores of unfinished games are biased towards "
+            "short episodes."
+        )
+    if missing:
+        words.append(f"These games have no score, and are in no aggregate: {', '.join(missing)}.")
+    return " ".join(words)
 
 
 def print_comparison(comparison: "Comparison", page: str) -> None:

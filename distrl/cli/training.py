@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from distrl.cli.options import Address, Overrides, Source
+from distrl.cli.options import Address, Overrides, Source, TrustCode
 from distrl.cli.printing import print_comparison, say
 from distrl.runtime.allocator import keep_freed_memory
 
@@ -15,20 +15,22 @@ app = typer.Typer()
 
 @app.command()
 def train(
-    source: Source,
+    source: Annotated[str, typer.Argument(metavar="PRESET|FILE.yaml|RUN_DIR")],
     overrides: Overrides = None,
     run_dir: Annotated[
         str | None, Option(help="A folder or a bucket URI. Default: one under runs/.")
     ] = None,
     address: Address = None,
+    trust_code: TrustCode = False,
 ) -> None:
-    """Train a preset or a file. The same command again resumes the run."""
+    """Train a preset or a file, or resume a run directory. The same command again also resumes."""
     from distrl.runtime.signals import StopRequest
     from distrl.training.launch import train_until
 
     keep_freed_memory()  # not in `distrl.train`, whose process is the user's
     stop = StopRequest()
-    if train_until(stop, source, overrides or [], run_dir, address)["status"] != "finished":
+    summary = train_until(stop, source, overrides or [], run_dir, address, trust_code=trust_code)
+    if summary["status"] != "finished":
         raise typer.Exit(128 + (stop.signal or signal.SIGINT))
 
 

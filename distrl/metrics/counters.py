@@ -41,6 +41,7 @@ class Counters:
         self.recent: dict[str, list[float]] = saved.get("recent", {})
         self.incidents: dict[str, int] = saved.get("incidents", {})
         self.is_warm = False  # whether this launch's first update is over
+        self.pause_at = math.inf  # the step at which training waits for a snapshot to be taken
         self._seeds = saved.get("seeds", 0)
         self._counted_until = 0.0
 
@@ -80,9 +81,14 @@ class Counters:
         return {game: float(np.mean(s)) for game, s in sorted(self.recent.items()) if s}
 
     @property
-    def steps_left(self) -> float:
-        """Infinite if the budget is in minutes alone."""
+    def steps_to_finish(self) -> float:
+        """The steps that the budget has left. Infinite if it is in minutes alone."""
         return (self._config.steps or math.inf) - self.steps
+
+    @property
+    def steps_left(self) -> float:
+        """The steps that may be taken before the run ends, or pauses for a snapshot."""
+        return min(self.steps_to_finish, self.pause_at - self.steps)
 
     @property
     def seconds_left(self) -> float:
@@ -91,7 +97,7 @@ class Counters:
 
     @property
     def is_spent(self) -> bool:
-        """Whether either budget has run out."""
+        """Whether no step may be taken now: a budget has run out, or the run is pausing."""
         return self.steps_left <= 0 or self.seconds_left <= 0
 
     @property

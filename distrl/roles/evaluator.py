@@ -23,7 +23,7 @@ class Evaluator:
     def begin(self, weights: Weights, episodes: int, seed: int, filmed: Collection[int]) -> None:
         """Starts an evaluation of these weights, and films the games listed in `filmed`."""
         self.close()  # the last one may have been abandoned
-        self._cpu_seconds = 0.0
+        self._cpu_seconds, self._episodes, self._seed = 0.0, episodes, seed
         self._network.load(weights.arrays)
         self._evaluation = Evaluation(self._task, self._q_values, episodes, seed, filmed=filmed)
 
@@ -32,15 +32,16 @@ class Evaluator:
         evaluation = self._evaluation
         assert evaluation is not None
         self._cpu_seconds -= time.process_time()
-        is_left = evaluation.play(_CALL_SECONDS)
-        self._cpu_seconds += time.process_time()
-        if is_left:
+        if evaluation.play(_CALL_SECONDS):
+            self._cpu_seconds += time.process_time()
             return None
         self.close()
+        metrics = self._task.further_metrics(self._q_values, self._episodes, self._seed)
+        self._cpu_seconds += time.process_time()
         games = [self._task.spec.games[game] for game in evaluation.envs.game]
         clips = {games[env]: to_gif(film) for env, film in evaluation.films.items()}
         values = {game: np.array(each) for game, each in evaluation.values.items()}
-        return EvalResult(evaluation.scores, values, clips, self._cpu_seconds)
+        return EvalResult(evaluation.scores, values, clips, self._cpu_seconds, metrics)
 
     def close(self) -> None:
         """Closes the envs of any evaluation that is under way."""

@@ -1,11 +1,12 @@
 """Checkpoints: numbered folders of safetensors, complete once their manifest is written."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -21,8 +22,9 @@ from distrl.tasks.spec import TaskSpec
 T = TypeVar("T")
 
 FORMAT = 3
-LATEST, BEST = "checkpoints", "best"
+LATEST, BEST, SNAPSHOTS = "checkpoints", "best", "snapshots"
 _MANIFEST_BYTES = 1 << 28
+_LISTED_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,13 @@ class Checkpoint:
     def spec(self) -> TaskSpec:
         """Its games, actions and observations."""
         return self._validated(TaskSpec, "tasks")
+
+    @property
+    def kind(self) -> str:
+        """Which of a run's weights it has: latest, best or snapshot."""
+        if "snapshot" in self.state:
+            return "snapshot"
+        return "best" if "evaluation" in self.state else "latest"
 
     def _validated(self, kind: type[T], key: str) -> T:
         try:
@@ -67,6 +76,12 @@ class Checkpoints:
         """The numbers of all folders, complete or not, oldest first."""
         found = (re.match(r"\w+/(\d+)/", name) for name in self._store.names(self._root))
         return sorted({int(match[1]) for match in found if match})
+
+    def complete_numbers(self) -> list[int]:
+        """The numbers of the folders that have a manifest, oldest first."""
+        names = self._store.names(self._root)
+        found = (re.fullmatch(r"\w+/(\d+)/manifest\.json", name) for name in names)
+        return sorted(int(match[1]) for match in found if match)
 
     def latest(
         self, say: Callable[[str], object], parts: Collection[str] | None = None
@@ -126,6 +141,12 @@ class Checkpoints:
             self._remove(number)
         return kept
 
+    def remove_after(self, last: int) -> None:
+        """Removes the checkpoints whose numbers are above `last`, and any unfinished ones."""
+        kept = {number for number in self.complete_numbers() if number <= last}
+        for number in set(self.numbers()) - kept:
+            self._remove(number)
+
     def _folder(self, number: int) -> str:
         return folder(number, self._root)
 
@@ -153,10 +174,21 @@ class Checkpoints:
 
 
 def read_weights(
-    location: str | PathLike[str], say: Callable[[str], object], best: bool = False
+    location: str | PathLike[str],
+    say: Callable[[str], object],
+    best: bool = False,
+    step: float | str | None = None,
 ) -> Checkpoint:
-    """A run's newest sound weights, or the best that were evaluated. The run may be live."""
+    """A run's newest sound weights, the best that were evaluated, or its snapshot of a step.
+
+    The run may be live.
+    """
     store = open_store(location)
+    if step is not None:
+        if best:
+            raise InputError("ask for the best weights or for a step's, not for both")
+        with reading(store):
+            return _snapshot(store, _whole_number(step))
     notes: list[str] = []
     with reading(store):
         checkpoint = Checkpoints(store, BEST).latest(notes.append) if best else None
@@ -172,3 +204,52 @@ def read_weights(
     for note in notes:
         say(note)
     return checkpoint
+
+
+class WeightsName(NamedTuple):
+    """Which weights of which run `run.init_from` names."""
+
+    location: str
+    best: bool = False
+    step: str | None = None
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        """Reads `RUN_DIR`, `RUN_DIR@best` or `RUN_DIR@STEP`. A run that is called so wins."""
+        if not (parts := re.fullmatch(r"(?i)(.+)@(best|\d[\d_,.e]*)", text)):
+            return cls(text)
+        with reading(store := open_store(text)):
+            if store.names(LATEST):
+                return cls(text)
+        return (
+            cls(parts[1], best=True) if parts[2].lower() == "best" else cls(parts[1], step=parts[2])
+        )
+
+
+def list_steps(steps: Sequence[int]) -> str:
+    """Steps as a user would type them, with the middle of a long list left out."""
+    texts = list(map(str, steps))
+    return ", ".join(texts if len(texts) <= _LISTED_STEPS else [*texts[:3], "...", *texts[-2:]])
+
+
+def _whole_number(step: float | str) -> int:
+    with suppress(ValueError):
+        if (number := float(str(step).replace(",", ""))).is_integer() and number >= 0:
+            return int(number)
+    raise InputError(f"a step is a whole number, such as 100000 or 1e5, and {step!r} is not")
+
+
+def _snapshot(store: Store, step: int) -> Checkpoint:
+    snapshots = Checkpoints(store, SNAPSHOTS)
+    if step in (steps := snapshots.complete_numbers()):
+        try:
+            return snapshots.read(step)
+        except DamagedError as error:
+            raise InputError(f"{store.location} has a damaged snapshot: {error}") from None
+    if steps:
+        raise InputError(
+            f"{store.location} has no snapshot of step {step}; it has {list_steps(steps)}"
+        )
+    if not store.names(LATEST):
+        raise InputError(f"{store.location} is not a run directory with a checkpoint or a snapshot")
+    raise InputError(f"{store.location} has no snapshots; run.snapshot_steps=N keeps them")

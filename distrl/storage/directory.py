@@ -13,12 +13,12 @@ from distrl.config.traits import FIXED, KEPT, NOT_KEPT, among
 from distrl.errors import InputError
 from distrl.experience import Arrays
 from distrl.plugins import is_path
-from distrl.storage.checkpoints import BEST, Checkpoint, Checkpoints, folder
+from distrl.storage.checkpoints import BEST, SNAPSHOTS, Checkpoint, Checkpoints, folder
 from distrl.storage.stores import LOCK, Store, reading
 from distrl.storage.writer import Writer
 
 FORMAT = 3
-CONFIG, SUMMARY, LOG = "config.yaml", "summary.json", "train.log"
+CONFIG, SUMMARY, PROGRESS, LOG = "config.yaml", "summary.json", "progress.json", "train.log"
 
 _LITTER = {LOCK, ".partial", ".DS_Store"}
 
@@ -108,6 +108,7 @@ class RunDirectory:
         self._config = config
         self._say = say
         self._checkpoints, self._best = Checkpoints(store), Checkpoints(store, BEST)
+        self._snapshots = Checkpoints(store, SNAPSHOTS)
         numbers = self._checkpoints.numbers()
         self._number = max(numbers, default=0)
         self._saving: Future[None] | None = None
@@ -147,6 +148,10 @@ class RunDirectory:
         """Replaces summary.json."""
         self.summary = {"format": FORMAT, "checkpoint": self.summary.get("checkpoint")} | summary
         self.writer.submit(self.store.write, SUMMARY, _json(self.summary))
+
+    def write_progress(self, progress: dict[str, Any]) -> None:
+        """Replaces progress.json, which says where a live run stands between its checkpoints."""
+        self.writer.submit(self.store.write, PROGRESS, _json(progress))
 
     def write_failure(self, summary: dict[str, Any]) -> None:
         """Writes the summary without the writer, which skips everything after an error."""
@@ -200,6 +205,19 @@ class RunDirectory:
             self._best.prune(keep=1)
 
         self.writer.submit(write)
+
+    def snapshots_up_to(self, step: int) -> list[int]:
+        """Returns the steps that have snapshots, after removing those past the one given.
+
+        They come from work that a killed launch lost, which this launch does again.
+        """
+        self._snapshots.remove_after(step)
+        return self._snapshots.complete_numbers()
+
+    def save_snapshot(self, step: int, state: dict[str, Any], weights: Arrays) -> None:
+        """Keeps these weights as the snapshot of a step."""
+        snapshot = Checkpoint(step, state | {"snapshot": step}, {"weights": weights})
+        self.writer.submit(self._snapshots.write, snapshot)
 
 
 def _json(summary: dict[str, Any]) -> bytes:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distrl.config.schema import settled
+from distrl.config.schema import Config, settled
 from distrl.experience import Arrays, EvalResult
 from distrl.roles.evaluator import Evaluator
 from distrl.runtime.role import Role
@@ -15,9 +15,14 @@ from distrl.training.job import Context
 from distrl.training.users_code import with_users_code
 from distrl.training.weight_store import WeightStore
 
-_LEAST_SECONDS = 30  # before the first evaluation, and between two
+LEAST_SECONDS = 30  # before the first evaluation, and between two
 _CORE_SHARE = 0.02
 _FILMED_GAMES = 4  # in one evaluation; they take turns
+
+
+def interval_seconds(cpu_seconds: float, config: Config) -> float:
+    """The time between evaluations that each take `cpu_seconds`, unless `eval.steps` is set."""
+    return max(LEAST_SECONDS, cpu_seconds / _CORE_SHARE / settled(config.learner.threads))
 
 
 class Evaluating:
@@ -31,7 +36,7 @@ class Evaluating:
         )
         self._config, self._weights = context.config.eval, weights
         self._best = context.directory.best()
-        self._due_at = self._counters.total.seconds + _LEAST_SECONDS
+        self._due_at = self._counters.total.seconds + LEAST_SECONDS
         self._has_started = self._is_final = False
         self._filmed = 0
 
@@ -93,8 +98,7 @@ class Evaluating:
                 return
             result = await evaluator.call(Evaluator.play)
             evaluator.has_worked = True
-        rest = result.cpu_seconds / _CORE_SHARE / settled(config.learner.threads)
-        self._due_at = began + max(_LEAST_SECONDS, rest)
+        self._due_at = began + interval_seconds(result.cpu_seconds, config)
         self._keep(result, steps, version, weights.value.arrays)
 
     def _next_filmed(self) -> set[int]:
@@ -114,6 +118,7 @@ class Evaluating:
             "updates": updates,
             "episodes": self._config.episodes,
             "scores": scores,
+            "metrics": context.task.metrics(scores) | result.metrics,
         }
         context.monitor.log_evaluation(steps, scores, result)
         if self._best is None or self._merit(scores) >= self._merit(self._best["scores"]):

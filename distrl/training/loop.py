@@ -6,20 +6,29 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import asdict
 from typing import Any
 
 from distrl.config.loading import to_yaml
 from distrl.errors import DivergedError, RunError
-from distrl.metrics.progress import Progress, Status, last_words
+from distrl.metrics.progress import Progress, Status, brief_scores, last_words
 from distrl.runtime.signals import StopRequest
 from distrl.storage.events import Events
+from distrl.storage.uploader import APPEND_SECONDS
+from distrl.training.duration import LongRunNotice
 from distrl.training.job import Context, Job
+from distrl.training.snapshots import Snapshots
 
 _TICK_SECONDS = 0.1
 _LOG_SHARE = 0.05  # of the budget, so that a run of seconds still has curves
 _CATCH_UP_SECONDS = 3  # past run.minutes, for the learner to pay what it owes
 _FINAL_EVALUATION_SECONDS, _FINAL_EVALUATION_SHARE = 60, 0.05
 _SAVE_SECONDS = 9  # after a signal or a failure
+
+
+def final_evaluation_limit(run_seconds: float) -> float:
+    """The seconds after which the last evaluation of a run of this length is dropped."""
+    return max(_FINAL_EVALUATION_SECONDS, _FINAL_EVALUATION_SHARE * run_seconds)
 
 
 class Loop:
@@ -38,6 +47,8 @@ class Loop:
         self._first_step = self._counters.steps
         self._saved_at = self._logged_at = self._shown_at = time.monotonic()
         self._logged_share = self._counters.share
+        self._snapshots, self._notice = Snapshots(context, job), LongRunNotice(context)
+        self._progress_due = 0.0
         self._moved: tuple[object, float] = None, 0  # the last sign of progress, and its time
         self._heartbeats: list[object] | None = None  # as they were halfway to a stall
         self._first_thread_time = time.thread_time()
@@ -48,8 +59,11 @@ class Loop:
         self._directory.begin(self._summary("running"))
         self._monitor.record_text("config", to_yaml(self._context.config))
         try:
+            self._notice.check_before_start()
+            self._snapshots.start()
             self._supervisor.start()
             await self._train()
+            self._write_progress()
             self._context.is_stopping = True
             await self._evaluate_final_weights()
             return await self._close("stopped" if self._stop.signal else "finished")
@@ -75,6 +89,9 @@ class Loop:
             ):
                 self._shown_at = now
                 self._progress.show(self._status())
+            if now >= self._progress_due:
+                self._write_progress()
+            self._notice.check_speed()
         if not (self._counters.steps or self._stop.signal):
             raise RunError(
                 f"run.minutes={self._config.minutes:g} ran out before any step had been counted "
@@ -90,7 +107,8 @@ class Loop:
 
     def _is_done(self) -> bool:
         overdue = self._counters.seconds_left < -_CATCH_UP_SECONDS
-        return overdue or (self._counters.is_spent and self._job.is_settled())
+        is_spent = self._counters.is_spent and not self._snapshots.is_due()
+        return overdue or (is_spent and self._job.is_settled())
 
     def _has_advanced(self) -> bool:
         return self._counters.share >= self._logged_share + _LOG_SHARE
@@ -102,8 +120,7 @@ class Loop:
         self._counters.is_warm = False
         self._directory.log("Evaluating the final weights.")
         self._start_saving()
-        share = _FINAL_EVALUATION_SHARE * self._counters.total.seconds
-        seconds = max(_FINAL_EVALUATION_SECONDS, share)
+        seconds = final_evaluation_limit(self._counters.total.seconds)
         deadline = time.monotonic() + seconds
         task = self._supervisor.spawn(self._job.evaluate_final_weights())
         while not (task.done() or self._stop.signal):
@@ -173,7 +190,8 @@ class Loop:
         else:
             for text in self._job.closing_words():
                 directory.log(text)
-        directory.record(last_words(directory.summary, directory.store.location))
+        metrics = self._context.task.metrics
+        directory.record(last_words(directory.summary, directory.store.location, metrics))
         directory.write_summary(directory.summary)  # this also uploads a bucket's log
         directory.writer.drain()
         return directory.summary
@@ -212,30 +230,54 @@ class Loop:
                 )
 
     def _log(self) -> None:
+        self._monitor.log(self._job.gauges(), self._busy())
+        self._logged_at, self._logged_share = time.monotonic(), self._counters.share
+
+    def _write_progress(self) -> None:
+        """For `distrl status` and `distrl plan`."""
+        counters, status, seconds = self._counters, self._status(), self._config.log_seconds
+        if "://" in self._directory.store.location:  # each write uploads the growing files too
+            seconds = max(seconds, APPEND_SECONDS)
+        self._progress_due = time.monotonic() + seconds
+        progress = asdict(counters.total) | {
+            "written_at": time.time(),
+            "launch": len(self._context.launches),
+            "phase": status.phase,
+            "is_warm": counters.is_warm,
+            "steps_per_second": status.steps_per_second,
+            "seconds_left": status.seconds_left if math.isfinite(status.seconds_left) else None,
+            "scores": counters.scores,
+            "evaluation": counters.evaluation or None,
+            "bottleneck": self._monitor.busiest(),
+            "busy": self._busy(),
+            "replay_bytes_per_transition": self._monitor.latest.get("replay/bytes_per_transition"),
+        }
+        self._directory.write_progress(progress)
+
+    def _busy(self) -> dict[str, tuple[float, int]]:
+        """For each kind of role, its busy seconds in this launch, and how many there are now."""
         supervisor = self._supervisor
         busy = {
             name: (supervisor.busy_seconds(name), len(supervisor.ready(name)))
             for name in supervisor.required
         }
-        busy["driver"] = self._driver_seconds(), 1
-        self._monitor.log(self._job.gauges(), busy)
-        self._logged_at, self._logged_share = time.monotonic(), self._counters.share
+        return busy | {"driver": (self._driver_seconds(), 1)}
 
     def _driver_seconds(self) -> float:
         """The event loop's CPU time. If roles run on it too, theirs is all that counts."""
         return time.thread_time() - self._first_thread_time if self._supervisor.pool.timed else 0
 
     def _status(self) -> Status:
-        counters, scores = self._counters, self._counters.scores
+        counters, task = self._counters, self._context.task
         speed = self._monitor.latest.get("speed/steps_per_second", 0)
-        left = min(counters.seconds_left, counters.steps_left / speed if speed else math.inf)
+        left = min(counters.seconds_left, counters.steps_to_finish / speed if speed else math.inf)
         if not counters.is_warm:
             phase = "warming up" if self._has_worked() else "starting"
         else:
             phase = f"bottleneck: {name}" if (name := self._monitor.busiest()) else "training"
         unit = "updates" if counters.offline else "steps"
-        by_game = {game: scores.get(game) for game in self._context.task.spec.games}
-        return Status(counters.steps, unit, counters.share, speed, left, phase, by_game)
+        scores = brief_scores(task.spec.games, counters.scores, task.metrics)
+        return Status(counters.steps, unit, counters.share, speed, left, phase, scores)
 
     def _summary(self, status: str) -> dict[str, Any]:
         rest = {"bottleneck": self._monitor.busiest(), "launches": deepcopy(self._context.launches)}

@@ -13,7 +13,7 @@ from distrl.datasets.dataset import Dataset, check_fit, with_logged_env
 from distrl.errors import InputError
 from distrl.experience import Arrays
 from distrl.metrics.counters import Counters
-from distrl.storage.checkpoints import Checkpoint, Checkpoints, read_weights
+from distrl.storage.checkpoints import Checkpoint, Checkpoints, WeightsName, read_weights
 from distrl.storage.directory import check_directory, read_summary, saved_settings
 from distrl.storage.stores import Store, open_store, reading
 from distrl.tasks.lookup import expanded, make_task
@@ -22,6 +22,8 @@ from distrl.tasks.task import Task
 from distrl.training.code_hashes import code_hashes
 from distrl.training.provenance import check_code
 from distrl.training.resolving import resolve_for_task
+from distrl.training.snapshots import check_snapshots
+from distrl.training.sources import SavedRun, is_run_directory, refuse_game
 from distrl.training.transfer import initial_weights
 
 
@@ -44,16 +46,24 @@ def plan(
     run_dir: str | PathLike[str] | None,
     code: dict[str, str] | None = None,
     use_saved: bool = True,
+    trust_code: bool = False,
 ) -> Plan:
     """Loads and checks the settings. It changes nothing, and raises `InputError` for bad input.
 
     `code` is for a process that was sent the user's code without its files. With `use_saved`, a
-    run that resumes keeps the settings that the user does not give.
+    run that resumes keeps the settings that the user does not give. If `source` is a run
+    directory, the user's code that it names is imported only with `trust_code`.
     """
-    given = config = load_config(source, overrides)
-    store = open_store(_default_directory(source, config) if run_dir is None else run_dir)
-    if use_saved and (saved := saved_settings(store)):
-        config = load_config(source, overrides, saved)
+    if not isinstance(source, Config) and is_run_directory(source):
+        run = SavedRun(source, run_dir)
+        store, config, given = run.store, run.config(overrides, trust_code), run.given(overrides)
+    else:
+        refuse_game(source, overrides)
+        given = config = load_config(source, overrides)
+        store = open_store(_default_directory(source, config) if run_dir is None else run_dir)
+        if use_saved and (saved := saved_settings(store)):
+            config = load_config(source, overrides, saved)
+    check_snapshots(config.run)
     if UNSET in config.data.paths:
         raise InputError(f"{source} trains offline; set data.paths to datasets, or recorded runs")
     datasets = [Dataset(path) for path in config.data.paths]
@@ -118,5 +128,6 @@ def _initial(store: Store, config: Config, spec: TaskSpec, notes: list[str]) -> 
     started = any(name.endswith("manifest.json") for name in store.names("checkpoints"))
     if config.run.init_from is None or started:  # by now the other run may be gone
         return {}
-    source = read_weights(config.run.init_from, notes.append)
+    location, best, step = WeightsName.of(config.run.init_from)
+    source = read_weights(location, notes.append, best, step)
     return initial_weights(source, config, spec, notes.append)
