@@ -1,4 +1,4 @@
-"""Aggregates of human-normalised scores, and their intervals (Agarwal et al. 2021)."""
+"""Statistics of scores over runs and games, with their intervals (Agarwal et al. 2021)."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _RESAMPLES = 5000
+_CURVE_RESAMPLES = 2000  # for each point of a curve
 Aggregate = Callable[[Sequence[np.ndarray]], np.ndarray]  # each game's (..., runs) to (...)
 
 
@@ -50,9 +51,47 @@ def mean_of(values: Sequence[float]) -> Estimate:
 
 def over_runs(scores: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
     """The aggregates of several runs' scores by game, with stratified bootstrap intervals."""
-    rng, games = np.random.default_rng(0), list(scores.values())
-    resampled = [rng.choice(runs, (_RESAMPLES, len(runs))) for runs in games]
+    games = list(scores.values())
+    draws = _drawn_runs(games, _RESAMPLES, np.random.default_rng(0))
+    resampled = [runs[drawn] for runs, drawn in zip(games, draws, strict=True)]
     return _aggregated(games, resampled, min(map(len, games)))
+
+
+def iqm_curve(scores: Mapping[str, np.ndarray]) -> list[Estimate]:
+    """The IQM at each point of a curve, from each game's (runs, points) scores."""
+    pooled, drawn, runs = _pooled_runs(scores)
+    return [
+        _estimate(interquartile_mean(point), interquartile_mean(point[drawn]), runs)
+        for point in pooled.T
+    ]
+
+
+def performance_profile(scores: Mapping[str, np.ndarray], thresholds: ArrayLike) -> list[Estimate]:
+    """For each threshold, the share of all scores, one for each game and run, that are above it."""
+    pooled, drawn, runs = _pooled_runs(scores)
+    resampled = pooled[drawn]
+    return [
+        _estimate(np.mean(pooled > threshold), np.mean(resampled > threshold, axis=1), runs)
+        for threshold in np.asarray(thresholds)
+    ]
+
+
+def probability_of_improvement(
+    first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]
+) -> Estimate:
+    """The chance that a run of `first` beats a run of `second` on a game picked at random.
+
+    A tie counts as half. The interval resamples the two sides' runs independently.
+    """
+    rng, chances, resampled = np.random.default_rng(0), [], []
+    for game, runs in first.items():
+        wins = (np.sign(runs[:, None] - second[game]) + 1) / 2
+        # How often a resample draws each run, as a share of its draws.
+        rows, columns = (rng.multinomial(n, [1 / n] * n, _RESAMPLES) / n for n in wins.shape)
+        chances.append(wins.mean())
+        resampled.append((rows @ wins * columns).sum(axis=1))
+    fewest = min(len(side[game]) for side in (first, second) for game in first)
+    return _estimate(np.mean(chances), np.mean(resampled, axis=0), fewest)
 
 
 def over_episodes(scores: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
@@ -67,6 +106,22 @@ def _aggregated(
     games: Sequence[np.ndarray], resampled: Sequence[np.ndarray], count: int
 ) -> dict[str, Estimate]:
     return {name: _estimate(f(games), f(resampled), count) for name, f in AGGREGATES.items()}
+
+
+def _drawn_runs(
+    games: Sequence[np.ndarray], resamples: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """A stratified bootstrap: for each game, (resamples, runs) indices of its own runs."""
+    return [rng.integers(len(runs), size=(resamples, len(runs))) for runs in games]
+
+
+def _pooled_runs(scores: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray, int]:
+    """All games' runs in one array, a stratified bootstrap of its rows, and the fewest runs."""
+    games = list(scores.values())
+    counts = [len(runs) for runs in games]
+    draws = _drawn_runs(games, _CURVE_RESAMPLES, np.random.default_rng(0))
+    rows = _pooled(draws) + np.repeat(np.cumsum(counts) - counts, counts)
+    return np.concatenate(games), rows, min(counts)
 
 
 def _resampled_means(groups: Sequence[ArrayLike]) -> list[np.ndarray]:

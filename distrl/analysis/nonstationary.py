@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from distrl.agent.heads import Backup, ValueHead, make_head
 from distrl.agent.torsos.layers import Linear
 from distrl.analysis import charts
-from distrl.analysis.markup import to_csv
+from distrl.analysis.spreadsheets import to_csv
 from distrl.config.schema import Env, Head
 from distrl.errors import InputError
 from distrl.runtime.gpus import usable_gpus

@@ -4,6 +4,7 @@ from os import PathLike
 from pathlib import Path
 
 from distrl.errors import InputError
+from distrl.export.onnx import to_onnx
 from distrl.export.program import to_program
 from distrl.policy import Policy
 from distrl.storage.folder import PARTIAL
@@ -13,10 +14,13 @@ _RLLIB_FILE = "class_and_ctor_args.pkl"  # every saved module has one
 
 
 def export(policy: Policy, game: str | None, to: str, location: str | PathLike[str]) -> None:
-    """Saves one game's policy as a file if `to` is "torch", or as a local folder if "rllib"."""
+    """Saves one game's policy as a file for "torch" or "onnx", or a local folder for "rllib"."""
     index = policy.index(game)
     if to == "torch":
         return write_file(location, to_program(policy, index))
+    if to == "onnx":
+        check_writable(location)
+        return write_file(location, to_onnx(policy, index))
     if "://" in str(location):
         raise InputError(f"an RLlib module is saved to a local folder, not to {location}")
     folder = Path(location).expanduser()

@@ -2,6 +2,7 @@
 
 import io
 import re
+import secrets
 import struct
 import time
 from collections.abc import Iterator, Mapping
@@ -26,6 +27,8 @@ class Events:
         self._store, self._writer = store, writer
         self._sizes: dict[str, int] = dict(saved["sizes"]) if saved else {}
         self._steps: dict[str, int] = dict(saved["steps"]) if saved else {}
+        # What other loggers know the run by. A run that starts again from nothing is a new one.
+        self.run_id: str = (saved or {}).get("run_id") or secrets.token_hex(8)
         self._name = ""
         names = [name for name in store.names() if re.match(rf"{PREFIX}\d{{6}}\.", name)]
         # A TensorBoard that is open only moves on to names above those that it has read.
@@ -48,8 +51,8 @@ class Events:
         self._append(Event(step=step, summary=summary))
 
     def state(self) -> dict[str, Any]:
-        """The files' lengths and each tag's last step, for a checkpoint."""
-        return {"sizes": dict(self._sizes), "steps": dict(self._steps)}
+        """The files' lengths, each tag's last step and the run's id, for a checkpoint."""
+        return {"sizes": dict(self._sizes), "steps": dict(self._steps), "run_id": self.run_id}
 
     def _append(self, event: Event) -> None:
         if not self._name or self._sizes.get(self._name, 0) > _FILE_BYTES:

@@ -39,9 +39,18 @@ def test_the_page_and_its_files(atari_run, lake_run, tmp_path):
     assert done.returncode == 0, done.stderr
     page = Page(tmp_path)
     assert "Optimality gap" in page.text
-    assert all(source.startswith("data:") for source in page.sources)
+    linked = {source for source in page.sources if not source.startswith("data:")}
+    assert linked == {path.name for path in tmp_path.iterdir() if path.suffix in (".png", ".pdf")}
     assert "with no human score: FrozenLake-v1" in page.text and "last 20 training" in page.text
-    for name in ("curves_by_frames", "curves_by_time", "values_1"):
+    for name in (
+        "curves_by_frames",
+        "curves_by_time",
+        "iqm_by_frames",
+        "evaluations_by_frames",
+        "values_1",
+    ):
+        pdf = (tmp_path / f"{name}.pdf").read_bytes()
+        assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
         assert Image.open(tmp_path / f"{name}.png").width > 500
     summary = summary_of(atari_run)
     scores = {row["game"]: float(row["score"]) for row in rows(tmp_path / "scores.csv")}
@@ -86,6 +95,17 @@ def test_names_stay_text_and_evaluations_are_preferred(atari_run, tmp_path, monk
             ["env.games=pong,qbert", "env.games=pong", "env.games=qbert"],
             {"games_per_run=2": 1, "games_per_run=1": 2},
         ),
+        (
+            [
+                "learner.loss_kwargs.tau=1 learner.loss_kwargs.alpha=2",
+                "learner.loss_kwargs.tau=3 learner.loss_kwargs.alpha=2",
+            ],
+            {"learner.loss_kwargs.tau=1": 1, "learner.loss_kwargs.tau=3": 1},
+        ),
+        (
+            ["run.seed=1", "network.kwargs.sizes=[8,4]"],
+            {"network.kwargs.sizes=default": 1, "network.kwargs.sizes=8+4": 1},
+        ),
         (["actors.count=1", "actors.count=3"], {"actors.count=1": 1, "actors.count=3": 1}),
     ],
 )
@@ -112,6 +132,10 @@ def test_bad_input(lake_run, tmp_path):
     with pytest.raises(distrl.InputError, match="not a run directory"):
         write_report([tmp_path / "nowhere"], tmp_path / "out", print)
     assert not list(tmp_path.iterdir())
+    with pytest.raises(distrl.InputError, match="a --step of at most 30,001"):
+        write_report([lake_run], tmp_path / "out", print, step=40_000)
+    with pytest.raises(distrl.InputError, match="cannot be used with --step"):
+        write_report([lake_run], tmp_path / "out", print, episodes=1, step=1)
     (tmp_path / "file").write_text("mine")
     with pytest.raises(distrl.InputError, match=re.escape(f"cannot write {tmp_path}/file")):
         write_report([lake_run], tmp_path / "file", print)

@@ -54,3 +54,4 @@ def test_a_tensorboard_left_open_across_a_resume_shows_no_step_twice(tmp_path):
     (max(tmp_path.glob("checkpoints/*")) / "manifest.json").unlink()  # as if killed before it
     steps = train(6000)
     assert steps[-1] == 6000 and (np.diff(steps) > 0).all() and 2000 in steps
+    assert distrl.scalars(tmp_path)["learner/updates"].dropna().index.tolist() == steps
