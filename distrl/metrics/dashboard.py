@@ -36,7 +36,7 @@ def dashboard(config: Config) -> dict[str, Point]:
             },
             "Speed": {"Per second": ["speed/"], "Share of time waiting": ["waiting/"]},
         }
-    episodes = {} if config.offline else {"Episodes": {"Length, by game": ["episode/length/"]}}
+    episodes = {} if config.offline else {"Episodes": {"Length, by game": ["episode_length/"]}}
     return layout({"Scores": scores} | episodes | sections)
 
 

@@ -18,5 +18,5 @@ def made_up_run(score, games, *settings, steps=1000, points=40, evaluations=4, s
     summary = {"status": "finished", "seconds": steps / 100}
     summary |= {"env_steps": 0 if config.offline else steps, "updates": steps}
     summary["scores"] = {game: float(curve.scores[-1]) for game, curve in training.items()}
-    location = "runs/" + "-".join([*settings, games[0], str(seed)])
+    location = "runs/" + "-".join([*settings, *games, str(seed)])
     return Run(location, config, summary, training, curves(evaluations, 1, True))

@@ -1,3 +1,4 @@
+import fsspec
 import pytest
 
 import distrl
@@ -13,8 +14,6 @@ def test_the_table_has_every_point_that_tensorboard_reads(atari_run):
 
 
 def test_a_bucket_gives_the_same_table(lake_run):
-    import fsspec
-
     for path in (path for path in lake_run.iterdir() if path.is_file()):
         fsspec.filesystem("memory").pipe_file(f"/table/{path.name}", path.read_bytes())
     assert distrl.scalars("memory://table").equals(distrl.scalars(lake_run))

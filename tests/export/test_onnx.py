@@ -1,12 +1,15 @@
 import os
 import sys
+from dataclasses import asdict
 
 import numpy as np
 import pytest
 
 import distrl
+from distrl.agent.greedy import Greedy
 from distrl.export.exporting import export
-from tests.support import ROOT
+from distrl.storage.checkpoints import Checkpoint
+from tests.support import ROOT, resolved
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # else onnxruntime reports its use over the network
 
@@ -40,15 +43,9 @@ def test_the_default_torso(atari_run, tmp_path):
 
 def with_random_weights(*settings):
     """A policy in which no layer is still zero, so that every one of them shows in the values."""
-    from dataclasses import asdict
-
-    from distrl.storage.checkpoints import Checkpoint
-    from distrl.training import build
-    from tests.support import resolved
-
     config, task = resolved(*settings)
     rng = np.random.default_rng(0)
-    weights = build.greedy(config, task).network.arrays()
+    weights = Greedy(task.spec, config.network, config.head, "cpu", "float32").network.arrays()
     for array in weights.values():
         if array.dtype == np.float32 and not array.any():
             array += 0.1 * rng.random(array.shape, np.float32)

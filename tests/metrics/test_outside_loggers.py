@@ -125,10 +125,12 @@ def test_loggers_that_fail_or_hang_neither_end_the_run_nor_hold_up_the_others(mo
         ("builtins:dict", "must be a subclass of distrl.Logger"),
     ],
 )
-def test_a_logger_that_cannot_work_is_refused_before_anything_is_written(name, message):
-    missing = mock.patch.dict(sys.modules, {"wandb": None, "mlflow": None})
-    train("", 1, "warm")  # so that the patch undoes no first import
-    with missing, pytest.raises(distrl.InputError, match=message):
+def test_a_logger_that_cannot_work_is_refused_before_anything_is_written(
+    name, message, monkeypatch
+):
+    for library in ("wandb", "mlflow"):
+        monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(distrl.InputError, match=message):
         train(f"tensorboard,{name}")
     assert not Path("run").exists()
 
