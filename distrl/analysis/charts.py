@@ -58,8 +58,13 @@ def panels(
         each.grid(alpha=0.25)
     if listed:
         lines = [Line2D([], [], color=colour(labels.index(k)), linewidth=3) for k in listed]
-        where = "outside lower center" if is_few else "outside upper center"
-        figure.legend(lines, texts, loc=where, ncols=side_by_side, frameon=False)
+        figure.legend(
+            lines,
+            texts,
+            loc="outside lower center" if is_few else "outside upper center",
+            ncols=side_by_side,
+            frameon=False,
+        )
     return figure, axes
 
 

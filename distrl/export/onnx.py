@@ -68,7 +68,7 @@ def _widen_short_integers(program: ExportedProgram) -> None:
 def _names(program: ExportedProgram) -> tuple[list[str], list[str]]:
     """The names of the inputs, as in `observations.image`, and of the outputs."""
     arguments, _ = program.example_inputs
-    parameters = program.module_call_graph[0].signature.forward_arg_names  # type: ignore[union-attr]
+    parameters = program.module_call_graph[0].signature.forward_arg_names
     inputs = [
         ".".join([parameter, *(str(getattr(key, "key", getattr(key, "idx", ""))) for key in path)])
         for parameter, argument in zip(parameters or (), arguments, strict=False)

@@ -59,4 +59,5 @@ def open_loggers(
         )
         for other in others:
             if remark := other.wait(deadline - time.monotonic()):
-                say(remark)  # and not to the log file, which a failed run has closed
+                # A failed run has closed its log file.
+                (say if status == "failed" else directory.log)(remark)

@@ -1,10 +1,12 @@
 """Logs to MLflow."""
 
+import fcntl
 import os
 import re
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from distrl.config.schema import as_text
@@ -35,8 +37,9 @@ class MlflowLogger(Logger):
 
     def start(self, run: RunInfo) -> None:
         """Opens the MLflow run that is tagged with this run's id, or makes one."""
-        self._client = client = self._mlflow.MlflowClient()
-        experiment = self._experiment_id()
+        with _alone_in_database(self._mlflow.get_tracking_uri()):
+            self._client = client = self._mlflow.MlflowClient()
+            experiment = self._experiment_id()
         found = client.search_runs([experiment], f"tags.{_ID_TAG} = '{run.id}'")
         tags = {_ID_TAG: run.id, "distrl_run_dir": run.location}
         own = found[0] if found else client.create_run(experiment, tags=tags, run_name=run.name)
@@ -84,6 +87,21 @@ class MlflowLogger(Logger):
             if experiment := self._client.get_experiment_by_name(name):
                 return experiment.experiment_id
             raise
+
+
+@contextmanager
+def _alone_in_database(uri: str) -> Iterator[None]:
+    """Holds a lock beside an SQLite file. Two runs that made its tables at once would ruin it."""
+    if not uri.startswith("sqlite"):
+        yield
+        return
+    from sqlalchemy import make_url
+
+    path = Path(f"{make_url(uri).database}.lock")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def _name(tag: str) -> str:

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import struct
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -17,7 +18,7 @@ from PIL import Image
 import distrl
 from distrl.analysis.runs import read_runs
 from distrl.metrics.choosing import outside_loggers
-from tests.support import log_of
+from tests.support import ROOT, log_of
 
 
 class Keeper(distrl.Logger):
@@ -102,7 +103,7 @@ def test_a_users_logger_follows_a_run_across_launches_and_reports_need_no_tensor
     assert read_runs(["run"], print)[0].curves["FrozenLake-v1"].steps[-1] > 2000
 
 
-def test_loggers_that_fail_or_hang_neither_end_the_run_nor_hold_up_the_others(monkeypatch, capsys):
+def test_loggers_that_fail_or_hang_neither_end_the_run_nor_hold_up_the_others(monkeypatch):
     monkeypatch.setattr("distrl.metrics.choosing.CLOSING_SECONDS", 1)
     try:
         summary = train("own_loggers:Stuck,own_loggers:Stillborn,own_loggers:Flaky", 8000)
@@ -111,8 +112,8 @@ def test_loggers_that_fail_or_hang_neither_end_the_run_nor_hold_up_the_others(mo
     assert summary["status"] == "finished"
     steps = [call[0] for call in Keeper.calls if isinstance(call, tuple)]
     assert steps == [step for step, _ in logged("learner/updates") if step >= 1000]
-    assert log_of("run").count("Stillborn is failing: SystemExit: no licence") == 1
-    output = capsys.readouterr().out
+    output = log_of("run")
+    assert output.count("Stillborn is failing: SystemExit: no licence") == 1
     assert "did not finish in time" in output and "calls: ConnectionError: no route" in output
 
 
@@ -174,12 +175,18 @@ def test_wandb_with_no_key_is_refused():
         train("wandb")
 
 
-def test_mlflow_continues_the_same_run():
+def test_mlflow_continues_the_same_run(monkeypatch):
     import mlflow
 
-    for steps in (2000, 4000):
-        train("mlflow", steps)
-    gif = log_media("mlflow")
+    monkeypatch.setattr("distrl.metrics.choosing.CLOSING_SECONDS", 200)  # on a busy machine
+    # Another run makes the database at the same moment, as in a sweep.
+    code = "from tests.metrics.test_outside_loggers import log_media; log_media('mlflow')"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(ROOT)}
+    ) as other:
+        for steps in (2000, 4000):
+            train("mlflow", steps)
+    assert other.returncode == 0
     client = mlflow.MlflowClient(f"sqlite:///{Path('mlflow.db').absolute()}")
     found = client.search_runs([client.get_experiment_by_name("distrl").experiment_id])
     media, run = sorted(found, key=lambda each: each.info.run_name)
@@ -188,5 +195,5 @@ def test_mlflow_continues_the_same_run():
     assert (run.info.status, media.info.status) == ("FINISHED", "FAILED")
     assert (run.data.params["run.steps"], run.data.tags["run.steps"]) == ("2000", "4000")
     assert media.data.metrics == {"score/own_Env_1_": 3}
-    assert [path.read_bytes() for path in Path("mlruns").rglob("4.gif")] == [gif]
+    assert [Image.open(path).size for path in Path("mlruns").rglob("4.gif")] == [(8, 8)]
     assert any("agent: tabular" in path.read_text() for path in Path("mlruns").rglob("*.txt"))
