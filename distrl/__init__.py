@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from distrl.agent.losses.loss import LossOutput as LossOutput
     from distrl.agent.losses.q_learning import QLearning as QLearning
     from distrl.agent.torsos.layers import GameEmbedding as GameEmbedding
+    from distrl.analysis.scalars import scalars as scalars
+    from distrl.metrics.loggers import Logger as Logger
+    from distrl.metrics.loggers import RunInfo as RunInfo
     from distrl.policy import Policy as Policy
     from distrl.policy import load as load
     from distrl.training.launch import train as train
@@ -22,12 +25,15 @@ _HOMES = {
     "Backup": "agent.heads",
     "GameEmbedding": "agent.torsos.layers",
     "HLGauss": "agent.heads",
+    "Logger": "metrics.loggers",
     "Loss": "agent.losses.loss",
     "LossOutput": "agent.losses.loss",
     "Policy": "policy",
     "QLearning": "agent.losses.q_learning",
+    "RunInfo": "metrics.loggers",
     "ValueHead": "agent.heads",
     "load": "policy",
+    "scalars": "analysis.scalars",
     "train": "training.launch",
 }
 

@@ -126,19 +126,22 @@ def _run_all(
         cluster = stack.enter_context(session.joined(address or "auto")) if joins else None
         node = cluster.machine() if cluster else this_machine()
         part = _part_of(node, share, may_grow=bool(address))
-        # A private Ray has a home of its own, and buckets need the user's credentials.
-        home, jobs = None if cluster else str(Path.home()), {}
+        # A private Ray has a home and working directories of its own. Buckets need the user's
+        # credentials, and loggers keep files where the command was given.
+        places, jobs = None if cluster else (str(Path.home()), Path.cwd()), {}
         for folder, each in plans.items():
             config = each.config
             resolve_for_machine(config, each.task, part)  # refuses now what its trial would
-            job = partial(_train, _for_part(each.asked, part), each.code, _absolute(folder), home)
-            jobs[folder] = trials.Trial(with_users_code(config, job), config.run.hang_seconds)
+            job = partial(_train, _for_part(each.asked, part), each.code, _absolute(folder), places)
+            carrying = with_users_code(config, job, *config.run.loggers)
+            jobs[folder] = trials.Trial(carrying, config.run.hang_seconds)
         for note in node.gpu_notes:
             say(note)
         write_file(f"{root}/{_MARKER}", b"")
         pool = cluster or stack.enter_context(session.private(node, node.cores))
         stack.enter_context(stop.listening())  # again, since `ray.init` takes SIGTERM
-        modules = (module for each in plans.values() for module in users_modules(each.config))
+        configs = (each.config for each in plans.values())
+        modules = (module for c in configs for module in users_modules(c, *c.run.loggers))
         stack.enter_context(session.sending_code(modules, pool))
         patience = config.run.placement_seconds
         return trials.run_trials(jobs, part.cores, part.gpus, patience, say, stop)
@@ -172,10 +175,14 @@ def _absolute(location: str) -> str:
     return location if "://" in location else str(Path(location).expanduser().absolute())
 
 
-def _train(config: Config, code: dict[str, str], run_dir: str, home: str | None) -> dict[str, Any]:
+def _train(
+    config: Config, code: dict[str, str], run_dir: str, places: tuple[str, Path] | None
+) -> dict[str, Any]:
     from distrl.runtime.trials import STOP, allotted
 
-    os.environ.update({"HOME": home} if home else {})
+    if places:
+        os.environ["HOME"], working_directory = places
+        os.chdir(working_directory)
     if "://" not in run_dir and not Path(run_dir).with_name(_MARKER).exists():
         raise InputError("its node cannot see --out; on a cluster, use a bucket or a shared disk")
     return train_until(STOP, config, [], run_dir, None, allotted(), code)

@@ -72,6 +72,8 @@ def print_comparison(comparison: "Comparison", page: str) -> None:
     print_table(
         ["settings", "runs", *games, *map(LABELS.__getitem__, names)], *map(row, comparison.groups)
     )
+    if aggregates:
+        print(f"The IQM is of the {comparison.scale.name}.")
     rest = ""
     if games != comparison.games:
         rest = f", with all {len(comparison.games)} games,"

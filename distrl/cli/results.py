@@ -53,36 +53,40 @@ def watch(
 def report(
     run_dirs: Annotated[list[str], Argument(metavar="RUN_DIR...", help="Or folders of runs.")],
     out: Annotated[
-        str, Option(help="A folder for the page, and its PNG and CSV files.")
+        str, Option(help="A folder for the page, and its figures and CSV files.")
     ] = "report",
     episodes: Annotated[
         int | None, Option(min=1, max=10**6, help="Play each run this often for its final scores.")
+    ] = None,
+    step: Annotated[
+        int | None, Option(min=1, help="Compare the runs at this step, and not at their ends.")
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Compare runs on one HTML page. They are grouped by the settings that differ."""
     from distrl.analysis.report import PAGE, write_report
 
-    print_comparison(write_report(run_dirs, out, say, episodes, trust_code), f"{out}/{PAGE}")
+    print_comparison(write_report(run_dirs, out, say, episodes, trust_code, step), f"{out}/{PAGE}")
 
 
 class Target(StrEnum):
     """The formats that `distrl export` writes."""
 
     torch = "torch"
+    onnx = "onnx"
     rllib = "rllib"
 
 
 @app.command()
 def export(
     run_dir: str,
-    out: Annotated[str, Option(help="A .pt2 file for torch, or a folder for RLlib.")],
+    out: Annotated[str, Option(help="A .pt2 or .onnx file, or a folder for RLlib.")],
     to: Annotated[Target, Option(case_sensitive=False)] = Target.torch,
     game: Game = None,
     best: Best = False,
     trust_code: TrustCode = False,
 ) -> None:
-    """Save one game's policy for torch.export or RLlib."""
+    """Save one game's policy for torch.export, ONNX or RLlib."""
     from distrl.export.exporting import export
 
     export(_policy(run_dir, best, trust_code), game, to, out)

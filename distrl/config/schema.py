@@ -361,7 +361,9 @@ class Config(Section):
 
 def as_text(value: Any) -> str:
     """Shows a value from `Config.flat` in a label or a table."""
-    return "auto" if value is None else "+".join(value) if isinstance(value, list) else str(value)
+    if isinstance(value, list):
+        return "+".join(map(str, value))
+    return "auto" if value is None else str(value)
 
 
 def settled(value: T | None) -> T:

@@ -11,8 +11,8 @@ from distrl.config.loading import Source
 from distrl.config.schema import Config
 from distrl.datasets.dataset import IN_RUN, Dataset
 from distrl.datasets.recorder import Recorder
+from distrl.metrics.choosing import open_loggers
 from distrl.metrics.counters import Counters
-from distrl.metrics.loggers import TensorBoardLogger
 from distrl.metrics.monitor import Monitor
 from distrl.metrics.progress import Progress, last_words
 from distrl.runtime.clock import Clock
@@ -102,8 +102,8 @@ def train_until(
             return directory.summary
 
         events = Events(directory.store, directory.writer, saved.get("events"))
-        logger = TensorBoardLogger(events, config, directory.store.location, counters.steps)
-        monitor = Monitor(counters, task, [logger], directory.log)
+        loggers = open_loggers(config, directory, events, counters.steps, progress.say)
+        monitor = Monitor(counters, task, stack.enter_context(loggers), directory.log)
         timeouts = Timeouts(config.run.hang_seconds, config.run.placement_seconds)
         supervisor = Supervisor(pool, timeouts, monitor.record_incident)
         recorder = _recorder(config, task, directory, saved.get("dataset"))

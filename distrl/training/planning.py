@@ -12,6 +12,7 @@ from distrl.config.traits import OPERATIONAL, among
 from distrl.datasets.dataset import Dataset, check_fit, with_logged_env
 from distrl.errors import InputError
 from distrl.experience import Arrays
+from distrl.metrics.choosing import outside_loggers
 from distrl.metrics.counters import Counters
 from distrl.storage.checkpoints import Checkpoint, Checkpoints, read_weights
 from distrl.storage.directory import check_directory, read_summary, saved_settings
@@ -61,6 +62,7 @@ def plan(
     task = make_task(config.env)
     config = resolve_for_task(config, task)
     task.config = config.env
+    outside_loggers(config.run.loggers)  # refuses one that could not start
     check_directory(store, config)
     check_fit(config, task.spec, datasets)
     code = code_hashes(config) if code is None else code

@@ -19,21 +19,25 @@ T = TypeVar("T")
 _PROCESS = uuid4()
 
 
-def with_users_code(config: Config, factory: Callable[[], T]) -> Callable[[], T]:
+def with_users_code(config: Config, factory: Callable[[], T], *more: str) -> Callable[[], T]:
     """The same factory, taking along the user's code, which another process might not find."""
-    return partial(_carrying, users_code(config), factory, _PROCESS)
+    return partial(_carrying, users_code(config, *more), factory, _PROCESS)
 
 
-def users_modules(config: Config) -> list[ModuleType]:
+def users_modules(config: Config, *more: str) -> list[ModuleType]:
     """The modules that the user's code lies in or beside, unless they are installed."""
-    makers = (c.entry_point if isinstance(c, EnvSpec) else c for c in users_code(config).values())
+    found = users_code(config, *more).values()
+    makers = (each.entry_point if isinstance(each, EnvSpec) else each for each in found)
     return plugins.modules_beside(getattr(maker, "__module__", "") for maker in makers)
 
 
-def users_code(config: Config) -> dict[str, object]:
-    """Whatever the roles need that is named by import path, and the Gymnasium envs, by name."""
+def users_code(config: Config, *more: str) -> dict[str, object]:
+    """Whatever the roles need that is named by import path, and the Gymnasium envs, by name.
+
+    `more` adds names that no role needs, such as the loggers of a sweep's runs.
+    """
     kinds: tuple[str, ...] = config.network.kind or "", config.head.kind, config.learner.loss or ""
-    kinds += config.env.wrappers
+    kinds += (*config.env.wrappers, *more)
     found = {kind: plugins.load(kind) for kind in kinds if plugins.is_path(kind)}
     for game in config.env.games:
         if plugins.is_path(game) or game in gymnasium.registry:
