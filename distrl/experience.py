@@ -190,3 +190,4 @@ class EvalResult(NamedTuple):
     values: dict[str, np.ndarray]  # the best action's Q-value, at some of the steps
     clips: dict[str, bytes]  # GIFs
     cpu_seconds: float
+    metrics: dict[str, float]  # the task's `further_metrics`, by name

@@ -82,7 +82,7 @@ class Run(Section):
     driver: Literal["ray", "local"] = "ray"
     """ray (roles are Ray actors) or local (in turn in this process, reproducibly)."""
     init_from: str | None = None
-    """A run directory whose weights start this run; heads are matched by game name."""
+    """RUN_DIR, RUN_DIR@best or RUN_DIR@STEP: weights to start from. Heads match by game name."""
     accept_code_change: bool = False
     """Resumes although your own code, such as a loss or an env, was edited. That is recorded."""
     checkpoint_seconds: Positive = 120

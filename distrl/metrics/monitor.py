@@ -68,7 +68,8 @@ class Monitor:
 
     def log_evaluation(self, step: int, scores: Mapping[str, float], result: EvalResult) -> None:
         """Logs an evaluation at the step of the weights that it played."""
-        values = {f"eval/{name}": x for name, x in {**scores, **self._task.metrics(scores)}.items()}
+        figures = {**scores, **self._task.metrics(scores), **result.metrics}
+        values = {f"eval/{name}": value for name, value in figures.items()}
         if self._counters.offline:  # these are then the only scores
             values |= {f"score/{game}": score for game, score in scores.items()}
         for logger in self._loggers:

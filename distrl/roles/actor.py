@@ -20,7 +20,7 @@ class Assignment(NamedTuple):
     groups: Sequence[int]
     segments_per_env: int
     epsilons: np.ndarray  # (groups, envs of each game)
-    most_segments: int | None = None  # in all; the run's last rollout is cut to its budget
+    most_segments: int | None = None  # in all; a rollout is cut to the budget, or to a snapshot
 
 
 class _Group:
@@ -107,7 +107,10 @@ class Actor:
 
         parts = [group.segments.pop(0) for _ in range(count) for group in groups]
         episodes, self._episodes = self._episodes, []
-        return Rollout(Segments.concatenate(parts)[: assignment.most_segments], episodes)
+        segments, most = Segments.concatenate(parts), assignment.most_segments
+        if most is not None and most < len(segments):  # at random, or the last games would lose out
+            segments = segments[np.sort(self._rng.choice(len(segments), most, replace=False))]
+        return Rollout(segments, episodes)
 
     def close(self) -> None:
         """Closes every env."""

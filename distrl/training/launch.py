@@ -42,14 +42,18 @@ def train(
     overrides: Sequence[str] = (),
     run_dir: str | PathLike[str] | None = None,
     address: str | None = None,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Trains a preset or a YAML file, resuming `run_dir` if it holds this run. Returns its summary.
+
+    `source` may also be a run directory, which resumes with its saved settings. Code of the
+    user's that they name is then imported only with `trust_code`.
 
     Raises `InputError` for bad input and `RunError` if the run fails. After Ctrl-C or SIGTERM it
     saves, and then lets the signal take its usual course.
     """
     stop = StopRequest()
-    summary = train_until(stop, source, overrides, run_dir, address)
+    summary = train_until(stop, source, overrides, run_dir, address, trust_code=trust_code)
     stop.pass_on()
     return summary
 
@@ -62,6 +66,7 @@ def train_until(
     address: str | None,
     allotted: "RayPool | None" = None,
     code: dict[str, str] | None = None,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Trains until the budget is spent or `stop` hears a signal, and returns the summary.
 
@@ -70,7 +75,7 @@ def train_until(
     """
     with ExitStack() as stack:
         clock, progress = stack.enter_context(Clock()), Progress()
-        planned = plan(source, overrides, run_dir, code)
+        planned = plan(source, overrides, run_dir, code, trust_code=trust_code)
         config, task = planned.config, planned.task
         cluster = allotted or join_cluster(stack, config, address)
         machine = cluster.machine() if cluster else this_machine(_may_use_gpu(config))
@@ -124,7 +129,8 @@ def train_until(
             return await Loop(context, _job(context, planned), events, progress, stop).run()
 
         summary = run_to_end(run())
-    progress.say(last_words(summary, planned.store.location))  # now that a bucket has every file
+    # Only now does a bucket have every file.
+    progress.say(last_words(summary, planned.store.location, task.metrics))
     return summary
 
 
