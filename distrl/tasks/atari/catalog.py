@@ -21,6 +21,12 @@ _ROWS = list(csv.DictReader(Path(__file__).with_name("games.csv").read_text().sp
 ACTIONS = {row["game"]: int(row["actions"]) for row in _ROWS}
 _REFERENCE = {r["game"]: (float(r["random"]), float(r["human"])) for r in _ROWS if r["human"]}
 
+# The games of Atari-100k (Kaiser et al. 2020).
+_ATARI26 = """
+alien amidar assault asterix bank_heist battle_zone boxing breakout chopper_command crazy_climber
+demon_attack freeway frostbite gopher hero jamesbond kangaroo krull kung_fu_master ms_pacman pong
+private_eye qbert road_runner seaquest up_n_down
+"""
 _ATARI40 = """
 amidar assault asterix atlantis bank_heist battle_zone beam_rider boxing breakout carnival
 centipede chopper_command crazy_climber demon_attack double_dunk enduro fishing_derby freeway
@@ -30,6 +36,7 @@ yars_revenge zaxxon
 """
 SUITES = {
     "atari5": ["battle_zone", "double_dunk", "name_this_game", "phoenix", "qbert"],
+    "atari26": _ATARI26.split(),
     "atari40": _ATARI40.split(),
     "atari57": list(_REFERENCE),
 }
