@@ -1,6 +1,3 @@
 # CartPole: a Gymnasium env with vector observations, through the same pipeline.
-run: {steps: 100_000}
+preset: gym
 env: {games: CartPole-v1}
-explore: {share: 0.2}
-replay: {capacity: 100_000, warmup: 2_000, samples_per_step: 8}
-learner: {batch_size: 128, lr: 1e-3, final_lr_scale: 0.05, target_updates: 50}

@@ -10,7 +10,7 @@ the bytes of some named fields.
 An observation is (H, *frame); H is 4 for Atari and 1 otherwise.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, Self
@@ -42,6 +42,7 @@ class Step(NamedTuple):
     rewards: np.ndarray  # (E,) raw
     ends: np.ndarray  # (E,) uint8 bits
     observations: np.ndarray  # (E, H, *frame) what to act on next, after any reset
+    infos: Mapping[int, Mapping[str, float]] = {}  # `Episode.info`, by env whose episode ended
 
 
 class Episode(NamedTuple):
@@ -49,6 +50,8 @@ class Episode(NamedTuple):
 
     game: int
     score: float  # the sum of raw rewards
+    length: int | None = None  # in steps
+    info: Mapping[str, float] = {}  # the last value of each number in the env's `info`
 
 
 class Trajectory(NamedTuple):

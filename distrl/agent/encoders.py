@@ -9,19 +9,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from distrl.agent import inputs
 from distrl.agent.torsos import HALVING
+from distrl.agent.torsos.parts import Shapes
 from distrl.config.schema import Network
+from distrl.tasks.spaces import OBSERVATION
 from distrl.tasks.spec import ACTION_MASK, ObservationSpec
 
 Inputs = Any  # a tensor, or for frames of fields, a dict of tensors by name
-
-_LINEAR_SPREADS = 3  # a standardised number grows as its logarithm from about here
 
 
 class Encoder(nn.Module):
     """Turns (B, H, *frame) observations into (B, *`shape`) inputs. It has no parameters."""
 
-    shape: tuple[int, ...]
+    shape: Shapes
 
     def __init__(self, layout: ObservationSpec) -> None:
         super().__init__()
@@ -46,6 +47,8 @@ class Encoder(nn.Module):
 class StateEncoder(Encoder):
     """Gives a numbered state as a one-hot vector."""
 
+    shape: tuple[int]
+
     def __init__(self, layout: ObservationSpec, states: int) -> None:
         super().__init__(layout)
         self.shape = (states,)
@@ -62,6 +65,7 @@ class VectorEncoder(Encoder):
     far beyond those that were measured do not swamp the rest.
     """
 
+    shape: tuple[int, ...]
     centers: Tensor  # (G, numbers)
     spreads: Tensor  # (G, numbers); all zero until measured
 
@@ -78,25 +82,19 @@ class VectorEncoder(Encoder):
 
     def measure(self, game: int, obs: Tensor) -> None:
         """Sets the game's centers and spreads, by statistics that outliers do not move."""
-        center = obs[:, 0].median(0).values
-        distances = (obs[:, 0] - center).abs()
-        spread = 1.5 * distances.median(0).values  # the standard deviation, for a Gaussian
-        spread = spread.where(spread > 0, distances.amax(0))  # as for a flag that is seldom set
-        constant = center.abs().where(center != 0, 1)
-        self.centers[game], self.spreads[game] = center, spread.where(spread > 0, constant)
+        self.centers[game], self.spreads[game] = inputs.vector_statistics(obs[:, 0])
 
     def forward(self, obs: Tensor, game: Tensor) -> Tensor:
         """(B, 1, numbers) to (B, numbers)."""
         if not self._standardises:
             return obs[:, 0]
-        center, spread = self.centers.index_select(0, game), self.spreads.index_select(0, game)
-        z = (obs[:, 0] - center) / spread.where(spread > 0, 1)
-        return z.sign() * _LINEAR_SPREADS * (z.abs() / _LINEAR_SPREADS).log1p()
+        return inputs.standardised(obs[:, 0], *inputs.of_games(game, self.centers, self.spreads))
 
 
 class ScreenEncoder(Encoder):
     """Halves screens if the torso takes them so, subtracts the game's mean frame, and scales."""
 
+    shape: tuple[int, int, int]
     mean_frames: Tensor  # (G, side, side) uint8; all zero until measured
 
     def __init__(
@@ -143,7 +141,7 @@ class ScreenEncoder(Encoder):
 class FieldsEncoder(Encoder):
     """Takes frames of bytes apart, into a dict of tensors by field name."""
 
-    shape = ()
+    shape: Shapes = ()
 
     def __init__(self, layout: ObservationSpec) -> None:
         super().__init__(layout)
@@ -168,10 +166,97 @@ class FieldsEncoder(Encoder):
         return {name: self.field(obs, name) for name in self._places}
 
 
+class PartsEncoder(FieldsEncoder):
+    """Encodes a Gymnasium observation part by part. A Dict or a Tuple becomes a dict of tensors.
+
+    Choices are one-hot, and images are (channels, height, width). With `network.standardise`,
+    vectors are treated as `VectorEncoder` does, and an image that is not boolean has the game's
+    mean image taken off and is scaled. Part i's statistics are `centers_i` and `spreads_i`.
+    """
+
+    def __init__(
+        self, layout: ObservationSpec, games: int, config: Network, precision: torch.dtype
+    ) -> None:
+        super().__init__(layout)
+        self._parts, self._precision = layout.parts, precision
+        shapes = [inputs.encoded_shape(part) for part in self._parts]
+        self.shape = self._named(shapes)
+        self._measured = [
+            index
+            for index, part in enumerate(self._parts)
+            if config.standardise and part.kind != "choices" and part.dtype != "bool"
+        ]
+        for index in self._measured:
+            shape = shapes[index]
+            spreads = (shape[0], 1, 1) if self._parts[index].is_image else shape
+            self.register_buffer(f"centers_{index}", torch.zeros(games, *shape))
+            self.register_buffer(f"spreads_{index}", torch.zeros(games, *spreads))
+
+    def action_mask(self, obs: Tensor) -> Tensor | None:
+        """Where an episode's last frame allows no action, all count, so that values are finite."""
+        legal = super().action_mask(obs)
+        return None if legal is None else legal | ~legal.any(1, keepdim=True)
+
+    def unmeasured_games(self) -> list[int]:
+        """The games that have no spreads yet."""
+        if not self._measured:
+            return []
+        _, spreads = self._statistics(self._measured[0])
+        return (spreads.flatten(1).sum(1) == 0).nonzero()[:, 0].tolist()
+
+    def measure(self, game: int, obs: Tensor) -> None:
+        """Sets the game's centers and spreads."""
+        for index in self._measured:
+            part, (centers, spreads) = self._parts[index], self._statistics(index)
+            values = self.field(obs, part.name)
+            found = (
+                inputs.image_statistics(part, values)
+                if part.is_image
+                else inputs.vector_statistics(values)
+            )
+            centers[game], spreads[game] = found
+
+    def forward(self, obs: Tensor, game: Tensor) -> Inputs:
+        """(B, 1, bytes) to the torso's inputs."""
+        return self.encode([self.field(obs, part.name) for part in self._parts], game)
+
+    def encode(self, parts: list[Tensor], game: Tensor) -> Inputs:
+        """From each part's (B, *shape) field to the torso's inputs."""
+        return self._named([self._encoded(*each, game) for each in enumerate(parts)])
+
+    def _encoded(self, index: int, values: Tensor, game: Tensor) -> Tensor:
+        part, is_measured = self._parts[index], index in self._measured
+        if part.kind == "choices":
+            return inputs.one_hot(values, part.counts)
+        if not part.is_image:
+            if not is_measured:
+                return values
+            return inputs.standardised(values, *inputs.of_games(game, *self._statistics(index)))
+        images = inputs.as_channels_first(part, values)
+        images = images.to(torch.float32, copy=True, memory_format=torch.channels_last)
+        if is_measured:
+            inputs.standardise_images(images, *inputs.of_games(game, *self._statistics(index)))
+        elif part.dtype == "uint8":
+            images.div_(255)
+        return images.to(self._precision)
+
+    def _statistics(self, index: int) -> tuple[Tensor, Tensor]:
+        return self.get_buffer(f"centers_{index}"), self.get_buffer(f"spreads_{index}")
+
+    def _named(self, each: list[Any]) -> Any:
+        """The parts by their names within the observation, or an observation that has no parts."""
+        if self._parts[0].name == OBSERVATION:
+            return each[0]
+        names = (part.name.removeprefix(f"{OBSERVATION}.") for part in self._parts)
+        return dict(zip(names, each, strict=True))
+
+
 def make_encoder(
     layout: ObservationSpec, games: int, config: Network, precision: torch.dtype = torch.float32
 ) -> Encoder:
     """The encoder for this kind of observation."""
+    if layout.parts:
+        return PartsEncoder(layout, games, config, precision)
     if layout.fields:
         return FieldsEncoder(layout)
     if layout.is_image:

@@ -45,10 +45,19 @@ class Explorer:
         self._actions, self._repeat, self._rng = actions, repeat, rng
         self._held = np.full(len(actions), _GREEDY)
 
-    def act(self, greedy: np.ndarray, epsilon: np.ndarray) -> np.ndarray:
-        """Replaces some of the greedy actions by random ones."""
+    def act(
+        self, greedy: np.ndarray, epsilon: np.ndarray, legal: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Replaces some of the greedy actions by random ones.
+
+        Given an (E, A) mask, it draws among the `legal` ones, and holds none that is no longer so.
+        """
         starting = epsilon / (epsilon + self._repeat * (1 - epsilon))
         fresh = epsilon_greedy(np.full(len(greedy), _GREEDY), starting, self._actions, self._rng)
         goes_on = (self._held != _GREEDY) & (self._rng.random(len(greedy)) > 1 / self._repeat)
+        if legal is not None:
+            drawn = np.where(legal, self._rng.random(legal.shape), -1).argmax(axis=1)
+            fresh = np.where(fresh == _GREEDY, _GREEDY, drawn)
+            goes_on &= legal[np.arange(len(legal)), self._held]
         self._held = np.where(goes_on, self._held, fresh)
         return np.where(self._held == _GREEDY, greedy, self._held)

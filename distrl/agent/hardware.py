@@ -21,7 +21,7 @@ def pick_precision(
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    is_large = layout.is_image or network.kind == "transformer"
+    is_large = layout.has_images or network.kind == "transformer"
     return torch.bfloat16 if native and is_large else torch.float32
 
 

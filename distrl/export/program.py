@@ -5,12 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.utils import _pytree as pytree
 
+from distrl.agent.encoders import PartsEncoder
+from distrl.agent.inputs import one_hot
 from distrl.errors import InputError
 from distrl.policy import Policy
+from distrl.tasks.gym.parts import has_mask_part
 from distrl.tasks.spaces import Space
+from distrl.tasks.spec import ACTION_MASK, Field
 
 
 class _OneGame(nn.Module):
@@ -24,42 +27,60 @@ class _OneGame(nn.Module):
         super().__init__()
         own = policy.task.own_spaces(game)
         self._space, self._first_action = own.observation, own.first_action
-        self._is_stacked = policy.spec.observation.history > 1
+        self._layout = policy.spec.observation
+        self._has_mask_part = self._layout.has_mask and has_mask_part(
+            self._space, policy.spec.actions[game]
+        )
         self.network = policy.network and policy.network.only(game)
-        if policy.network is None:
-            first = self._space.starts[0]
-            table = policy.q_values(range(first, first + policy.spec.size))
-            self.register_buffer("table", torch.tensor(table, dtype=torch.float32))
+        if policy.table is not None:
+            self.register_buffer("table", torch.tensor(policy.table, dtype=torch.float32))
 
     def forward(self, observations: Any) -> Tensor | dict[str, Tensor]:
         q = self._q_values(observations)
+        if self._has_mask_part:
+            q = q.where(observations[ACTION_MASK] != 0, -torch.inf)
         if self._first_action:
             return {"actions": q.argmax(1) + self._first_action, "q_values": q}
         return q
 
     def _q_values(self, observations: Any) -> Tensor:
-        if self._is_stacked:
-            stacks = observations
-        elif self._space.is_state:
-            stacks = (observations.long() - self._space.starts[0])[:, None]
-        else:
-            stacks = _flatten(self._space, observations)[:, None]
+        leaves = self._space.leaves_of(observations)
+        pairs = list(zip(self._space.leaves.values(), leaves, strict=True))
         if (network := self.network) is None:
-            # Plain indexing would take a state below the first for one near the last.
-            return self.get_buffer("table").index_select(0, stacks[:, 0])
-        return network.predict(stacks, stacks.new_zeros(stacks.shape[0], dtype=torch.int64))
+            return self._from_table(torch.cat([_rows(*pair) for pair in pairs], 1))
+        game = leaves[0].new_zeros(leaves[0].shape[0], dtype=torch.int64)
+        if isinstance(network.encoder, PartsEncoder):
+            parts = zip(self._layout.parts, pairs, strict=True)
+            inputs = network.encoder.encode([_field(part, *pair) for part, pair in parts], game)
+            return network.q_values(network(inputs, game), game) * network.unit(game)[:, None]
+        if self._layout.is_image:
+            return network.predict(observations, game)
+        if self._space.is_state:
+            return network.predict(_rows(*pairs[0]), game)
+        return network.predict(torch.cat([_flat(*pair) for pair in pairs], 1)[:, None], game)
+
+    def _from_table(self, choices: Tensor) -> Tensor:
+        state = torch.zeros_like(choices[:, 0])
+        for choice, count in zip(choices.unbind(1), self._layout.counts, strict=True):
+            # Looked up, so that a choice out of range fails, and does not name another state.
+            state = state * count + torch.arange(count).index_select(0, choice)
+        return self.get_buffer("table").index_select(0, state)
 
 
-def _flatten(space: Space, batch: Any) -> Tensor:
-    """Flattens each observation as Gymnasium does."""
-    if space.parts:
-        members = zip(space.parts, space.split(batch), strict=True)
-        return torch.cat([_flatten(part, member) for part, member in members], dim=1)
+def _rows(leaf: Space, batch: Tensor) -> Tensor:
+    """One part of each observation as a row: its numbers, or its choices counted from 0."""
     rows = batch.unsqueeze(-1).flatten(1)
-    if space.kind != "discrete":
-        return rows.float()
-    choices = zip(rows.long().unbind(1), space.starts, space.counts, strict=True)
-    return torch.cat([F.one_hot(each - start, count) for each, start, count in choices], 1).float()
+    return rows.long() - torch.tensor(leaf.starts) if leaf.kind == "discrete" else rows.float()
+
+
+def _flat(leaf: Space, batch: Tensor) -> Tensor:
+    """One part of each observation, flattened as Gymnasium does."""
+    return one_hot(_rows(leaf, batch), leaf.counts) if leaf.counts else _rows(leaf, batch)
+
+
+def _field(part: Field, leaf: Space, batch: Tensor) -> Tensor:
+    """One part of each observation, as its field holds it."""
+    return batch if part.is_image else _rows(leaf, batch)
 
 
 def _example(space: Space) -> Any:
@@ -81,7 +102,9 @@ def to_program(policy: Policy, game: int) -> bytes:
     except Exception as error:  # a user's torso may do anything
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"torch cannot export {policy.config.network.kind}: {cause}") from error
-    takes_any_dtype = not policy.spec.observation.is_image  # scaled frames must be refused
+    layout = policy.spec.observation
+    has_bytes = layout.is_image or any(part.dtype == "uint8" for part in layout.parts)
+    takes_any_dtype = not has_bytes  # scaled frames must be refused
     for node in list(program.graph.nodes):
         node.meta.pop("stack_trace", None)  # which would name this machine's files
         if takes_any_dtype and node.target is torch.ops.aten._assert_tensor_metadata.default:

@@ -116,7 +116,8 @@ class Actor:
             self._opened.close()
 
     def _step(self, group: _Group, greedy: np.ndarray, epsilons: np.ndarray, version: int) -> None:
-        actions = group.explorer.act(greedy, epsilons)
+        legal = self._task.spec.observation.action_masks(group.envs.observations[:, -1])
+        actions = group.explorer.act(greedy, epsilons, legal)
         step, episodes = group.envs.step(actions)
         self._episodes += episodes.values()
         if (segments := group.builder.add(actions, step, version)) is not None:

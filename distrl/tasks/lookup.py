@@ -9,7 +9,6 @@ from itertools import product
 from typing import Any
 
 import gymnasium
-from gymnasium import spaces
 
 from distrl import plugins
 from distrl.config.schema import Env
@@ -19,9 +18,9 @@ from distrl.tasks.atari.task import AtariTask
 from distrl.tasks.generators import GlobalGenerators
 from distrl.tasks.gym import envs as gym
 from distrl.tasks.gym.copies import check_copies
+from distrl.tasks.gym.description import check_spaces, describe_env, in_words, with_mask
 from distrl.tasks.gym.task import GymTask
-from distrl.tasks.spaces import MAX_INPUTS, GameSpaces, describe_space
-from distrl.tasks.spec import MAX_ACTIONS, MAX_GAMES, SCREEN_SIDE, TaskSpec
+from distrl.tasks.spec import MAX_GAMES, SCREEN_SIDE, TaskSpec
 from distrl.tasks.task import Task
 
 _PLAYABLE = [game for game, actions in catalog.ACTIONS.items() if actions]
@@ -42,8 +41,12 @@ def make_task(config: Env, spec: TaskSpec | None = None) -> Task:
     return AtariTask(spec, config) if spec.kind == "atari" else GymTask(spec, config)
 
 
-def describe(config: Env) -> TaskSpec:
-    """Finds out the games' actions and observations. A Gymnasium env is made for that."""
+def describe(config: Env, like: TaskSpec | None = None) -> TaskSpec:
+    """Finds out the games' actions and observations. A Gymnasium env is made for that.
+
+    `like` is the stored spec of weights or data that must fit. Where it has these games'
+    observations flattened and no masks, as releases up to 0.4 made them, so has the result.
+    """
     games = dict.fromkeys(game for name in config.games for game in expanded(name))
     if ours := [game.lower() for game in games if game.lower() in _OWN_TASKS]:
         if len(games) > 1 or config.wrappers:
@@ -51,16 +54,26 @@ def describe(config: Env) -> TaskSpec:
         return _own_task(ours[0]).describe(config)
     if len(games) > MAX_GAMES:
         raise InputError(f"env.games comes to {len(games):,} games; the limit is {MAX_GAMES:,}")
+    if like and {g.lower() for g in games}.isdisjoint(g.lower() for g in like.games):
+        like = None
     each = [
-        _atari(g, config) if catalog.rom_of(g) in catalog.ACTIONS else _gymnasium(g, config)
+        _atari(g, config) if catalog.rom_of(g) in catalog.ACTIONS else _gymnasium(g, config, like)
         for g in games
     ]
+    return _together(each)
+
+
+def _together(each: list[TaskSpec]) -> TaskSpec:
+    """The spec of all of these games, which must have the same observations."""
+    if any(spec.observation.has_mask for spec in each):
+        widest = max(spec.actions[0] for spec in each)
+        each = [with_mask(spec, widest) if spec.spaces else spec for spec in each]
     first = each[0]
     for other in each:
-        if (other.kind, other.size) != (first.kind, first.size):
+        if other.observation != first.observation:
             raise InputError(
-                f"{first.games[0]} and {other.games[0]} have different observations, "
-                "so one network cannot play both"
+                f"{first.games[0]} and {other.games[0]} have different observations, so one "
+                f"network cannot play both: {in_words(first)}, against {in_words(other)}"
             )
     by_game = {spec.games[0]: spec for spec in each}
     actions = tuple(spec.actions[0] for spec in by_game.values())
@@ -101,13 +114,13 @@ def _atari(game: str, config: Env) -> TaskSpec:
     return TaskSpec((game,), (catalog.ACTIONS[rom],), "atari", SCREEN_SIDE)
 
 
-def _gymnasium(name: str, config: Env) -> TaskSpec:
+def _gymnasium(name: str, config: Env, like: TaskSpec | None) -> TaskSpec:
     game = _registered(name)
     make = partial(_made, game, config)
     with GlobalGenerators(0).in_use(), closing(make()) as env:
-        spec = _spec_of(game, env)
+        check_spaces(game, env)
         check_copies(game, env, make)
-    return spec
+        return describe_env(game, env, like)
 
 
 def _made(game: str, config: Env) -> gymnasium.Env:
@@ -119,28 +132,6 @@ def _made(game: str, config: Env) -> gymnasium.Env:
         cause = f"{type(error).__name__}: {error}"
         hint = "; env.kwargs=null drops a preset's arguments" if config.kwargs else ""
         raise InputError(f"Gymnasium cannot make {game}: {cause}{hint}") from None
-
-
-def _spec_of(game: str, env: gymnasium.Env) -> TaskSpec:
-    actions = env.action_space
-    if not isinstance(actions, spaces.Discrete) or int(actions.n) > MAX_ACTIONS:
-        raise InputError(f"{game} needs at most {MAX_ACTIONS} discrete actions, but has {actions}")
-    too_large = f"{game}'s observations do not fit a vector of {MAX_INPUTS:,} numbers"
-    try:
-        observation = describe_space(env.observation_space, f"{game}'s observation")
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{too_large}: {error}") from None
-    if not 0 < observation.size <= MAX_INPUTS:
-        raise InputError(too_large)
-    return TaskSpec(
-        (game,),
-        (int(actions.n),),
-        "discrete" if observation.is_state else "vector",
-        observation.size,
-        (GameSpaces(observation, int(actions.start)),),
-    )
 
 
 def _registered(name: str) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from gymnasium import spaces
 from distrl.errors import InputError
 
 MAX_INPUTS = 65_536  # numbers in a vector observation, or states
+OBSERVATION = "obs"  # the name of a whole observation, with which its parts' names begin
 _MAX_DEPTH, _MAX_AXES, _MAX_START = 32, 16, 2**62
 _DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
@@ -61,7 +63,7 @@ class Space:
     def split(self, value: Any) -> list[Any]:
         """The members of a tuple or dict, in the order of `parts`."""
         if self.kind == "dict":
-            if not isinstance(value, Mapping) or not value.keys() >= set(self.keys):
+            if not isinstance(value, Mapping) or not set(value) >= set(self.keys):
                 raise ValueError(f"expected a dict with the keys {list(self.keys)}")
             return [value[key] for key in self.keys]
         if isinstance(value, Mapping) or len(value) != len(self.parts):
@@ -71,6 +73,27 @@ class Space:
     def join(self, members: list[Any]) -> Any:
         """The tuple or dict that `split` would take apart into these members."""
         return dict(zip(self.keys, members, strict=True)) if self.keys else tuple(members)
+
+    @cached_property
+    def leaves(self) -> dict[str, "Space"]:
+        """The innermost parts, in the order of flattening, by names such as `obs.hand.0`."""
+        if not self.parts:
+            return {OBSERVATION: self}
+        found = [
+            (f"{OBSERVATION}.{key}{name.removeprefix(OBSERVATION)}", leaf)
+            for key, part in zip(self.keys or range(len(self.parts)), self.parts, strict=True)
+            for name, leaf in part.leaves.items()
+        ]
+        if len(dict(found)) < len(found):
+            raise ValueError("two of its parts have one name")
+        return dict(found)
+
+    def leaves_of(self, value: Any) -> list[Any]:
+        """The innermost parts of an observation, or of a Gymnasium space, in the same order."""
+        if not self.parts:
+            return [value]
+        members = zip(self.parts, self.split(value), strict=True)
+        return [leaf for part, member in members for leaf in part.leaves_of(member)]
 
     def to_gymnasium(self) -> spaces.Space:
         """The Gymnasium space, with a box as wide as its type allows."""

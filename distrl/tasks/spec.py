@@ -1,7 +1,7 @@
 """What a task's observations and actions are. Checkpoints and datasets store this."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
 
@@ -18,11 +18,22 @@ ACTION_MASK = "action_mask"  # a field of this name says which actions are legal
 
 @dataclass(frozen=True)
 class Field:
-    """One named array in a frame."""
+    """One named array in a frame.
+
+    A part of a Gymnasium observation has a `kind`, which says how it is encoded. The other axes of
+    an image, such as that of a stack of frames, count as channels.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: Literal["bool", "uint8", "int16", "int32", "float16", "float32"]
+    kind: Literal["raw", "vector", "choices", "channels_first", "channels_last"] = "raw"
+    counts: tuple[int, ...] = ()  # choices: each is a whole number from 0, below its count
+
+    @property
+    def is_image(self) -> bool:
+        """Whether it is an image, of either layout."""
+        return self.kind in ("channels_first", "channels_last")
 
 
 @dataclass(frozen=True)
@@ -35,13 +46,33 @@ class ObservationSpec:
     frame_shape: tuple[int, ...]
     dtype: np.dtype
     history: int = 1
-    states: int | None = None  # if set, a frame is one whole number below this
+    states: int | None = None  # if set, a frame is one of this many; see `state_numbers`
     fields: tuple[Field, ...] = ()
 
     @classmethod
     def of_fields(cls, fields: tuple[Field, ...]) -> Self:
         """The layout of frames that hold these named arrays."""
-        return cls((_record(fields).itemsize,), np.dtype("uint8"), fields=fields)
+        layout = cls((_record(fields).itemsize,), np.dtype("uint8"), fields=fields)
+        is_discrete = layout.parts and all(part.kind == "choices" for part in layout.parts)
+        states = math.prod(layout.counts)
+        return replace(layout, states=states) if is_discrete and states <= MAX_INPUTS else layout
+
+    @cached_property
+    def parts(self) -> tuple[Field, ...]:
+        """The fields that hold a Gymnasium observation."""
+        return tuple(each for each in self.fields if each.kind != "raw")
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """How many values each choice in an observation has."""
+        if self.states and not self.fields:
+            return (self.states,)
+        return tuple(count for part in self.parts for count in part.counts)
+
+    @cached_property
+    def has_mask(self) -> bool:
+        """Whether a frame says which actions are legal."""
+        return any(each.name == ACTION_MASK for each in self.fields)
 
     @cached_property
     def record(self) -> np.dtype:
@@ -59,10 +90,31 @@ class ObservationSpec:
         """Views (..., bytes) frames as a (...) structured array, which is indexed by field name."""
         return frames.view(self.record)[..., 0]
 
+    def action_masks(self, frames: np.ndarray) -> np.ndarray | None:
+        """The (N, A) legal actions in (N, *frame) frames, if frames say which they are."""
+        return self.unpack(frames)[ACTION_MASK] if self.has_mask else None
+
+    def state_numbers(self, frames: np.ndarray) -> np.ndarray:
+        """The (N,) rows of a Q-table for (N, *frame) frames. The last choice varies fastest."""
+        if not self.fields:
+            return frames
+        choices = np.hstack([self.unpack(frames)[part.name] for part in self.parts])
+        return np.ravel_multi_index(tuple(choices.T), self.counts)
+
+    def floats(self, frames: np.ndarray) -> list[np.ndarray]:
+        """The arrays in these frames whose type has values that are not finite."""
+        arrays = [self.unpack(frames)[each.name] for each in self.fields] or [frames]
+        return [array for array in arrays if array.dtype.kind == "f"]
+
     @property
     def is_image(self) -> bool:
-        """Whether a frame is a grey picture."""
+        """Whether a frame is an Atari screen."""
         return len(self.frame_shape) == 2
+
+    @property
+    def has_images(self) -> bool:
+        """Whether a frame is an Atari screen, or has an image among its parts."""
+        return self.is_image or any(part.is_image for part in self.parts)
 
     @property
     def frame_bytes(self) -> int:
@@ -101,10 +153,25 @@ class TaskSpec:
             numbers = sum(math.prod(each.shape) for each in self.fields)
             if len(self.fields) > MAX_FIELDS or not 0 < numbers <= MAX_FIELD_NUMBERS:
                 raise ValueError("the observations' fields are past distrl's limits")
+            if self.kind == "fields":
+                self._check_parts()
             return
         found = [(own.observation.size, own.observation.is_state) for own in self.spaces]
         if found and found != [(self.size, self.kind == "discrete")] * len(self.games):
             raise ValueError("the games' own spaces do not match their observations")
+
+    def _check_parts(self) -> None:
+        """A stored spec may come from anyone, and its parts decide how much memory is taken."""
+        parts = self.observation.parts
+        sizes = [sum(part.counts) or math.prod(part.shape) for part in parts]
+        flat = sum(size for size, part in zip(sizes, parts, strict=True) if not part.is_image)
+        if flat > MAX_INPUTS:
+            raise ValueError("the observations' vectors are past distrl's limits")
+        expected = [(part.name, size, part.counts) for part, size in zip(parts, sizes, strict=True)]
+        for own in self.spaces:
+            leaves = own.observation.leaves.items()
+            if [(name, leaf.size, leaf.counts) for name, leaf in leaves] != expected:
+                raise ValueError("the games' own spaces do not match their observations")
 
     @cached_property
     def observation(self) -> ObservationSpec:

@@ -1,6 +1,6 @@
 """Envs of several games, stepped as one vector."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 
 import numpy as np
@@ -27,7 +27,7 @@ class MultiGameVectorEnv:
         self.game = np.repeat(games, envs_per_game)
         self.observations = layout.frames(len(self.game), layout.history)
         self._frames = layout.frames(len(self.game))
-        self._scores = np.zeros(len(self.game))
+        self._scores, self._lengths = np.zeros(len(self.game)), np.zeros(len(self.game), int)
         # Each part has threads of its own. One part more than fills the cores keeps them busy
         # while this thread copies results.
         self._parts_at_once = -(-threads // envs_per_game) + 1
@@ -54,7 +54,8 @@ class MultiGameVectorEnv:
         if only is not None:
             parts = [(envs, rows) for envs, rows in parts if rows.start == only]
         step = Step(self._frames, np.zeros(count), np.zeros(count, np.uint8), self.observations)
-        frames, rewards, ends, observations = step
+        frames, rewards, ends, observations, _ = step
+        infos: dict[int, Mapping[str, float]] = {}
         for envs, rows in parts[:ahead]:
             envs.send(actions[rows])
         for index, (envs, rows) in enumerate(parts):
@@ -62,11 +63,16 @@ class MultiGameVectorEnv:
             if index + ahead < len(parts):
                 next_envs, next_rows = parts[index + ahead]
                 next_envs.send(actions[next_rows])
-            frames[rows], rewards[rows], ends[rows], observations[rows] = result
+            frames[rows], rewards[rows], ends[rows], observations[rows], own = result
+            if own:
+                infos |= {rows.start + env: info for env, info in own.items()}
         self._scores += step.rewards
-        ended = np.flatnonzero(step.ends & RESET).tolist()
-        episodes = {env: Episode(int(self.game[env]), float(self._scores[env])) for env in ended}
-        self._scores[ended] = 0
+        self._lengths[slice(None) if only is None else only] += 1
+        episodes = {}
+        for env in np.flatnonzero(step.ends & RESET).tolist():
+            score, length = float(self._scores[env]), int(self._lengths[env])
+            episodes[env] = Episode(int(self.game[env]), score, length, infos.get(env, {}))
+            self._scores[env] = self._lengths[env] = 0
         return step, episodes
 
     def picture(self, env: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What the loop runs, the deep pipeline or the tabular baseline, and what all their parts share."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from distrl.config.schema import Config
@@ -14,6 +14,8 @@ from distrl.runtime.machine import Machine
 from distrl.runtime.supervisor import Supervisor
 from distrl.storage.directory import RunDirectory
 from distrl.tasks.task import Task
+
+_MOST_INFO_TAGS = 256  # over all games
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Context:
     recorder: Recorder | None
     launches: list[dict[str, Any]]  # what each was made with; this one is the last
     is_stopping: bool = False  # once set, no new training work starts
+    _info_tags: set[str] = field(default_factory=set, init=False)
 
     @property
     def may_work(self) -> bool:
@@ -46,13 +49,23 @@ class Context:
         return {"config": self.config.model_dump(mode="json"), "tasks": asdict(self.task.spec)}
 
     def note_play(self, segments: Segments | None, episodes: Iterable[Episode]) -> None:
-        """Logs the episodes' scores, and records the play if the run is to."""
+        """Logs the episodes' scores, lengths and info, and records the play if the run is to."""
         if self.recorder and segments:
             self.recorder.add(segments)
-        for game, score in episodes:
-            self.monitor.record_score(self.task.spec.games[game], score)
+        for game, score, length, info in episodes:
+            name = self.task.spec.games[game]
+            self.monitor.record_score(name, score)
+            if length is not None:
+                self.monitor.record({f"episode_length/{name}": length})
+            for key, value in info.items():
+                self._record_info(f"info/{name}/{key}", value)
             if self.recorder:
                 self.recorder.tallies[game].add_episode(score)
+
+    def _record_info(self, tag: str, value: float) -> None:
+        if tag in self._info_tags or len(self._info_tags) < _MOST_INFO_TAGS:
+            self._info_tags.add(tag)
+            self.monitor.record({tag: value})
 
 
 class Snapshot(NamedTuple):

@@ -2,13 +2,15 @@
 
 import math
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from distrl.agent.exploration import epsilons
+from distrl.config.schema import settled
 from distrl.datasets.stream import Stream
-from distrl.experience import Arrays, Episode
+from distrl.experience import Arrays
 from distrl.roles.tabular import TabularActor, TabularOutput
 from distrl.runtime.pool import Resources, RoleSpec
 from distrl.runtime.role import Role
@@ -26,7 +28,7 @@ class TabularJob:
         self._context, self._counters, self._config = context, context.counters, context.config
         spec, resumed = context.task.spec, context.directory.resumed
         saved = resumed.parts["weights"] if resumed else initial
-        self._q = saved.get("q", np.zeros((spec.size, spec.actions[0])))
+        self._q = saved.get("q", np.zeros((settled(spec.observation.states), spec.actions[0])))
         self._lake = context.task.known_model()
         self._optimal = self._lake.optimal_q(self._config.tabular.gamma) if self._lake else self._q
         self._is_working = False
@@ -60,10 +62,18 @@ class TabularJob:
     def closing_words(self) -> list[str]:
         """The table, and for FrozenLake its policy as arrows."""
         own = self._context.task.own_spaces(0)
-        first, states = own.first_action, enumerate(self._q, own.observation.starts[0])
+        first, leaves = own.first_action, own.observation.leaves.values()
+        choices = [
+            range(start, start + count)
+            for leaf in leaves
+            for start, count in zip(leaf.starts, leaf.counts, strict=True)
+        ]
+        states = [",".join(map(str, state)) for state in product(*choices)]
+        width = max(len("state"), *map(len, states))
         names = ACTIONS if self._lake else range(first, first + self._q.shape[1])
-        table = ["Q-table:", "state" + "".join(f"{name:>10}" for name in names)]
-        table += [f"{s:5}" + "".join(f"{q:10.4f}" for q in row) for s, row in states]
+        table = ["Q-table:", f"{'state':>{width}}" + "".join(f"{name:>10}" for name in names)]
+        for state, row in zip(states, self._q, strict=True):
+            table.append(f"{state:>{width}}" + "".join(f"{q:10.4f}" for q in row))
         if self._lake is None:
             return ["\n".join(table)]
         best, found = iter(self._q.argmax(axis=1)), self._comparison()
@@ -114,7 +124,7 @@ class TabularJob:
                 self._is_working = False
             self._q, actor.has_worked = np.array(output.q), True
             counters.add(0 if config.offline else output.updates, output.updates, output.updates)
-            context.note_play(output.recorded, (Episode(0, score) for score in output.scores))
+            context.note_play(output.recorded, output.episodes)
 
     async def _play(self, actor: Role[TabularActor]) -> TabularOutput:
         config, counters = self._config, self._counters

@@ -17,7 +17,7 @@ from distrl.tasks.vector import MultiGameVectorEnv
     [
         ("cartpole-v1", "vector", 4, 2),
         ("FrozenLake8x8-v1", "discrete", 64, 4),
-        ("Blackjack-v1", "vector", 45, 2),
+        ("Blackjack-v1", "fields", 1, 2),
     ],
 )
 def test_spaces(game, kind, size, actions):

@@ -12,9 +12,12 @@ from pydantic import TypeAdapter, ValidationError
 from torch.utils._pytree import tree_map
 
 import distrl
-from distrl.config.schema import Env
+from distrl.agent.encoders import make_encoder
+from distrl.agent.torsos.parts import Joined
+from distrl.config.schema import Env, Network
 from distrl.export.exporting import export
 from distrl.export.program import to_program
+from distrl.tasks.gym.frames import frame_maker
 from distrl.tasks.lookup import describe, make_task
 from distrl.tasks.spec import TaskSpec
 from tests.support import LOCAL
@@ -31,14 +34,19 @@ def samples(space, count):
 
 @pytest.mark.parametrize("name", ["grid", "choices", "pair", "nested"])
 @pytest.mark.parametrize("count", [1, 2, 5])
-def test_observations_are_flattened_as_in_training(name, count):
+def test_observations_are_stored_as_in_training(name, count):
     space, task = SPACES[name], make_task(Env(games=SPACED, kwargs={"space": name}))
     each, batch = samples(space, count)
     flat = np.float32([spaces.flatten(space, obs) for obs in each])
+    make = frame_maker(SPACED, space, 3, task.spec.observation)
+    frames = np.array([make(obs, {}, False) for obs in each], task.spec.observation.dtype)
     for given in (each, batch, flat):
-        np.testing.assert_equal(task.to_observations(given, 0), (flat[:, None], False))
+        np.testing.assert_equal(task.to_observations(given, 0), (frames[:, None], False))
     for given in (each[0], flat[0]):
-        np.testing.assert_equal(task.to_observations(given, 0), (flat[:1, None], True))
+        np.testing.assert_equal(task.to_observations(given, 0), (frames[:1, None], True))
+    encoder = make_encoder(task.spec.observation, 1, Network(standardise=False))
+    encoded = encoder(torch.from_numpy(frames[:, None]), torch.zeros(count, dtype=int))
+    np.testing.assert_equal(Joined()(encoded).numpy(), flat)
     for wrong in ("text", {"a": 1}, (9, 9), flat[0] * np.nan):
         with pytest.raises(distrl.InputError):
             task.to_observations(wrong, 0)

@@ -34,9 +34,10 @@ def sketch_network(spec: TaskSpec, config: Network, head: Head) -> QNetwork:
     Its weights take no memory, unless it is the user's, which may compute as it is made.
     """
     is_ours = not plugins.is_path(settled(config.kind))
-    if not spec.observation.is_image and config.kind in TORSOS.keys() - {"mlp"}:
+    if not spec.observation.is_image and config.kind in TORSOS.keys() - {"mlp", "conv"}:
         raise InputError(
-            f"network.kind={config.kind} needs Atari frames; for {spec.games[0]}, leave it at auto"
+            f"network.kind={config.kind} needs Atari frames; for {spec.games[0]}, leave it at "
+            "auto, and set network.width for a larger torso"
         )
     with torch.random.fork_rng(devices=[]), torch.device("meta" if is_ours else "cpu"):
         return make_network(spec, config, head)

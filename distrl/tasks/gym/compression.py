@@ -27,7 +27,9 @@ def _of_game(task: Task, game: int, seconds: float) -> float:
     with closing(MultiGameVectorEnv(task, [game], 1, rng)) as envs:
         frames, deadline = [envs.observations[0, -1].copy()], time.monotonic() + seconds
         while len(frames) < _SEGMENTS * SEGMENT_STEPS and time.monotonic() < deadline:
-            step, _ = envs.step(rng.integers(task.spec.actions[game], size=1))
+            legal = task.spec.observation.action_masks(envs.observations[:, -1])
+            actions = task.spec.actions[game] if legal is None else np.flatnonzero(legal)
+            step, _ = envs.step(rng.choice(actions, size=1))
             frames.append(step.frames[0].copy())
     starts = range(0, len(frames), SEGMENT_STEPS)
     segments = (np.stack(frames[start : start + SEGMENT_STEPS]) for start in starts)

@@ -13,6 +13,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from distrl.errors import InputError
 from distrl.tasks.generators import GlobalGenerators
 from distrl.tasks.gym.construction import contents, reseed
+from distrl.tasks.gym.masks import random_action
 
 _STEPS = 12
 _STATELESS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
@@ -98,10 +99,11 @@ def _trace(env: gymnasium.Env, seed: int) -> _Trace:
     reset, step = noting(env.reset, trace.outer), noting(env.step, trace.outer)
     try:
         with GlobalGenerators(seed).in_use():
-            reset(seed=seed)
+            obs, info = reset(seed=seed)
             for _ in range(_STEPS):
-                if any(step(int(env.action_space.sample()))[2:4]):
-                    reset()
+                obs, _, terminated, truncated, info = step(random_action(env, obs, info))
+                if terminated or truncated:
+                    obs, info = reset()
     finally:
         del vars(inner)["reset"], vars(inner)["step"]
     return trace

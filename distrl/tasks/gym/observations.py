@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from distrl.errors import InputError
+from distrl.tasks.gym.parts import MASK_PART, has_mask_part
 from distrl.tasks.spaces import Space
+from distrl.tasks.spec import ACTION_MASK, Field, ObservationSpec
 
 
 def to_inputs(space: Space, obs: Any) -> np.ndarray:
@@ -31,6 +33,33 @@ def to_inputs(space: Space, obs: Any) -> np.ndarray:
         f"observations are the env's own or have shape ({space.size},), or are a batch; "
         f"{causes[_own]}"
     )
+
+
+def to_fields(space: Space, actions: int, layout: ObservationSpec, rows: np.ndarray) -> np.ndarray:
+    """Frames of fields from a batch of `to_inputs`. All actions are legal, unless a part says."""
+    if space.is_state:
+        arrays = {layout.parts[0].name: rows[:, None]}
+    else:
+        ends = np.cumsum([leaf.size for leaf in space.leaves.values()])
+        pieces = zip(layout.parts, np.split(rows, ends[:-1], axis=1), strict=True)
+        arrays = {part.name: _unflattened(part, piece) for part, piece in pieces}
+    if layout.has_mask:
+        arrays[ACTION_MASK] = legal = np.ones((len(rows), *layout.record[ACTION_MASK].shape), bool)
+        if has_mask_part(space, actions):
+            legal[:, :actions] = arrays[MASK_PART]
+    return layout.pack(**arrays)
+
+
+def _unflattened(part: Field, rows: np.ndarray) -> np.ndarray:
+    if part.kind == "choices":
+        each = np.split(rows, np.cumsum(part.counts)[:-1], axis=1)
+        if not (np.isin(rows, (0, 1)).all() and all((hot.sum(1) == 1).all() for hot in each)):
+            raise InputError(f"in a flattened observation, {part.name} must be one-hot")
+        return np.stack([hot.argmax(1) for hot in each], axis=1)
+    stored = rows.astype(part.dtype, copy=False)
+    if stored.dtype.kind != "f" and (stored != rows).any():
+        raise InputError(f"{part.name} holds {part.dtype} values, as the env gives them, unscaled")
+    return stored.reshape(len(rows), *part.shape)
 
 
 def _own(space: Space, obs: Any) -> np.ndarray:
