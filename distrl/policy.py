@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distrl import plugins
+from distrl.agent.tabular import look_up
 from distrl.errors import InputError, nearest
 from distrl.runtime.machine import this_machine
 from distrl.scores import AGGREGATES, mean_of, over_episodes
@@ -43,6 +44,7 @@ class Policy:
         self._trust_code = trust_code
         self._check_trust([self.config.network.kind or "", self.config.head.kind])
         self.network, self._q = _agent(checkpoint)
+        self.table = checkpoint.parts["weights"].get("q")  # of a tabular run
 
     def q_values(self, obs: Any, game: str | None = None, mask: Any = None) -> np.ndarray:
         """The game's Q-values: (actions,) for one observation, or (B, actions) for a batch.
@@ -90,7 +92,7 @@ class Policy:
     def check_envs(self) -> None:
         """Refuses to play a user's env that is not trusted, or whose spaces have changed."""
         self._check_trust([*self.games, *self.config.env.games, *self.config.env.wrappers])
-        found = describe(self.config.env)
+        found = describe(self.config.env, self.spec)
         if found != self.spec or self.spec.spaces not in ((), found.spaces):
             raise InputError(f"{', '.join(self.games)}: the spaces have changed since this run")
 
@@ -121,7 +123,7 @@ class Policy:
 def _agent(checkpoint: Checkpoint) -> tuple["QNetwork | None", QFunction]:
     config, weights = checkpoint.config, checkpoint.parts["weights"]
     if config.run.agent == "tabular":
-        return None, lambda states, _: weights["q"][states[:, 0]]
+        return None, lambda obs, _: look_up(weights["q"], checkpoint.spec.observation, obs)
 
     from distrl.agent.greedy import Greedy  # a table needs no torch
     from distrl.agent.networks import check_size

@@ -58,6 +58,9 @@ class Panel:
         floor, tall = _TOP + (index + 1) * self._row - 2, self._row - 5
         middle, mean = floor - tall / 2, self._x(q[index])
         pen.text((_SCREEN_WIDTH + 12, middle), self._actions[index], ink, self._font, "lm")
+        if q[index] == -np.inf:
+            pen.text((_WIDTH - 8, middle), "illegal", _FAINT, self._font, "rm")
+            return
         pen.text((_WIDTH - 8, middle), f"{q[index]:+.3f}", ink, self._font, "rm")
         pen.line([(_LEFT, floor), (_RIGHT, floor)], _FAINT)
         if values is None or probs is None:
@@ -74,7 +77,10 @@ class Panel:
     def _widen(self, prediction: Prediction) -> None:
         """Doubles the axis until the prediction fits. It never narrows, so it rarely moves."""
         q, values, probs = prediction
-        shown = q if values is None or probs is None else [*q, *values[probs.max(0) > _VISIBLE]]
+        legal = q > -np.inf
+        shown = [*q[legal]]
+        if values is not None and probs is not None:
+            shown += [*values[probs[legal].max(0) > _VISIBLE]]
         while min(shown) < self._low:
             self._low *= 2
         while max(shown) > self._high:

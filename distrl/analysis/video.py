@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
+from distrl.agent.tabular import look_up
 from distrl.analysis.panel import Panel, Prediction
 from distrl.errors import InputError
 from distrl.policy import Policy
@@ -72,6 +73,6 @@ class _Play:
 
     def _predict(self, observations: np.ndarray) -> Prediction:
         if (network := self._policy.network) is None:
-            first = self._policy.task.own_spaces(self._index).observation.starts[0]
-            return Prediction(self._policy.q_values(first + observations[0, 0], self.game))
+            table = np.asarray(self._policy.table)
+            return Prediction(look_up(table, self._policy.spec.observation, observations)[0])
         return Prediction(*network.histograms(observations[0], self._index))

@@ -15,7 +15,7 @@ from distrl.plugins import is_path
 from distrl.replay import codec, files
 from distrl.storage.stores import open_store, reading
 from distrl.storage.tensors import DamagedError, checksum, read_arrays
-from distrl.tasks.spec import TaskSpec
+from distrl.tasks.spec import ObservationSpec, TaskSpec
 
 IN_RUN = "dataset/"
 _CHECKED_AHEAD = 2_000_000  # transitions; the files past these are checked as they are read
@@ -53,7 +53,7 @@ class Dataset:
             _, segments = files.unpack(arrays)
             if np.bincount(segments.game, minlength=len(spec.games)).tolist() != shard.segments:
                 fault = f"it has other segments than {NAME} says"
-            elif spec.observation.dtype.kind == "f" and not _are_finite(segments.frames):
+            elif not _are_finite(segments.frames, spec.observation):
                 fault = "it has an observation that is not finite, or cannot be decoded"
             else:
                 return segments
@@ -104,7 +104,9 @@ class Dataset:
         return f"{self.location}/{self._folder}{name}"
 
 
-def _are_finite(frames: Blobs) -> bool:
+def _are_finite(frames: Blobs, layout: ObservationSpec) -> bool:
+    if not layout.floats(layout.frames(1)):
+        return True
     sizes = codec.declared_sizes(frames)
     count = max(1, _CHECKED_BYTES // int(sizes.max(initial=1)))
     for start in range(0, len(sizes), count):
@@ -114,7 +116,8 @@ def _are_finite(frames: Blobs) -> bool:
             codec.decode(frames.data[frames.bounds[start] : frames.bounds[stop]], decoded)
         except (RuntimeError, ValueError):
             return False
-        if not np.isfinite(decoded.view(np.float32)).all():
+        floats = layout.floats(decoded.view(layout.dtype).reshape(-1, *layout.frame_shape))
+        if not all(np.isfinite(values).all() for values in floats):
             return False
     return True
 

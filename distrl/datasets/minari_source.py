@@ -16,8 +16,11 @@ from distrl.experience import TERMINATED, TRUNCATED
 from distrl.plugins import is_path
 from distrl.replay.logged import LoggedStep
 from distrl.tasks.atari.emulator import to_frame
-from distrl.tasks.gym.envs import check_finite
+from distrl.tasks.gym.envs import check_finite, check_frames
+from distrl.tasks.gym.frames import frame_maker
 from distrl.tasks.lookup import describe
+from distrl.tasks.spaces import describe_space
+from distrl.tasks.spec import ACTION_MASK
 
 _SCREEN = (210, 160, 3)
 
@@ -78,6 +81,9 @@ class MinariSource:
             return False
         if spec.observation.is_image:
             return observations.shape == _SCREEN
+        if spec.fields:
+            logged = describe_space(observations, "its observation")
+            return list(logged.leaves.items()) == list(spec.spaces[0].observation.leaves.items())
         discrete = isinstance(observations, spaces.Discrete)
         return (
             discrete == bool(spec.observation.states) and spaces.flatdim(observations) == spec.size
@@ -85,7 +91,7 @@ class MinariSource:
 
     def _moves(self, episode: Any) -> Iterator[LoggedStep]:
         space, observations = self._dataset.observation_space, episode.observations
-        frames = (self._frame(_row(observations, t)) for t in range(len(episode) + 1))
+        frames = self._frames(episode)
         actions = episode.actions - getattr(self._dataset.action_space, "start", 0)
         if not np.isin(actions, range(self.spec.actions[0])).all():
             raise ValueError(f"episode {episode.id} has an unknown action")
@@ -100,15 +106,19 @@ class MinariSource:
         for step in zip(actions.tolist(), episode.rewards.tolist(), frames, ends, strict=True):
             yield LoggedStep(first, *step)
 
-    def _frame(self, observation: Any) -> Any:
-        space = self._dataset.observation_space
-        if self.spec.observation.is_image:
-            return to_frame(cv2.cvtColor(observation, cv2.COLOR_RGB2GRAY))
-        if isinstance(space, spaces.Discrete):
-            return observation - space.start
-        frame = np.asarray(spaces.flatten(space, observation))
-        check_finite(self.spec.games[0], "an observation", frame)
-        return frame
+    def _frames(self, episode: Any) -> Iterator[Any]:
+        spec, game, layout = self.spec, self.spec.games[0], self.spec.observation
+        make = frame_maker(game, self._dataset.observation_space, spec.actions[0], layout)
+        masks = (episode.infos or {}).get(ACTION_MASK)
+        for step in range(len(episode) + 1):
+            obs = _row(episode.observations, step)
+            if layout.is_image:
+                yield to_frame(cv2.cvtColor(obs, cv2.COLOR_RGB2GRAY))
+                continue
+            info = {} if masks is None else {ACTION_MASK: masks[step]}
+            frame = np.asarray(make(obs, info, step == len(episode)))
+            check_frames(game, layout, frame)
+            yield frame
 
     def _unreadable(self, error: Exception) -> InputError:
         return InputError(f"cannot read the Minari dataset {self._data}: {error}")

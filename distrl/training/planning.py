@@ -17,7 +17,7 @@ from distrl.metrics.counters import Counters
 from distrl.storage.checkpoints import Checkpoint, Checkpoints, read_weights
 from distrl.storage.directory import check_directory, read_summary, saved_settings
 from distrl.storage.stores import Store, open_store, reading
-from distrl.tasks.lookup import expanded, make_task
+from distrl.tasks.lookup import describe, expanded, make_task
 from distrl.tasks.spec import TaskSpec
 from distrl.tasks.task import Task
 from distrl.training.code_hashes import code_hashes
@@ -59,7 +59,7 @@ def plan(
         raise InputError(f"{source} trains offline; set data.paths to datasets, or recorded runs")
     datasets = [Dataset(path) for path in config.data.paths]
     asked = config = with_logged_env(config, datasets)
-    task = make_task(config.env)
+    task = make_task(config.env, describe(config.env, _stored_spec(store, config, datasets)))
     config = resolve_for_task(config, task)
     task.config = config.env
     outside_loggers(config.run.loggers)  # refuses one that could not start
@@ -80,6 +80,18 @@ def is_finished(config: Config, checkpoint: Checkpoint | None) -> bool:
     if checkpoint is None or checkpoint.state["summary"]["status"] != "finished":
         return False
     return Counters(config.run, checkpoint.state["counters"], float, config.offline).is_spent
+
+
+def _stored_spec(store: Store, config: Config, datasets: list[Dataset]) -> TaskSpec | None:
+    """The spec of the weights or the data that the run goes on from, if there are any."""
+    with reading(store):
+        checkpoint = Checkpoints(store).peek()
+    if checkpoint is None and datasets:
+        return datasets[0].manifest.tasks
+    if checkpoint is None and config.run.init_from is not None:
+        with reading(source := open_store(config.run.init_from)):
+            checkpoint = Checkpoints(source).peek()
+    return checkpoint.spec if checkpoint else None
 
 
 def _check_resume(

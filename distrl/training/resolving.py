@@ -8,6 +8,7 @@ from distrl.experience import SEGMENT_STEPS
 from distrl.plugins import is_path
 from distrl.replay.limiter import least_window
 from distrl.runtime.machine import Machine
+from distrl.tasks.spaces import MAX_INPUTS
 from distrl.tasks.task import Task
 from distrl.training.dealing import Groups, groups_at_once
 from distrl.training.resources import replay_bytes
@@ -67,7 +68,8 @@ def _check_combination(config: Config, task: Task) -> None:
     learner, head, games = config.learner, config.head, ", ".join(spec.games)
     if config.run.agent == "tabular" and (not spec.observation.states or len(spec.games) > 1):
         raise InputError(
-            f"a Q-table needs one env with discrete states, not {games}; set run.agent=deep"
+            f"a Q-table needs one env with discrete states, at most {MAX_INPUTS:,} of them, "
+            f"not {games}; set run.agent=deep"
         )
     if network.experts and network.kind != "impala":
         raise InputError(f"network.experts needs network.kind=impala, not {network.kind}")

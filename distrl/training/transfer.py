@@ -27,7 +27,9 @@ def initial_weights(
             raise InputError(
                 f"run.init_from has {key}={old[key]}, and this run has {new[key]}; make them equal"
             )
-    if theirs.observation != spec.observation or (tabular and theirs.actions != spec.actions):
+    ours, their_parts = spec.observation, theirs.observation.parts
+    fits = ours.parts == their_parts if their_parts else ours == theirs.observation
+    if not fits or (tabular and theirs.actions != spec.actions):
         raise InputError(f"run.init_from plays {theirs.games[0]}, whose observations differ")
     if tabular:
         return weights

@@ -1,20 +1,20 @@
 """Torsos: observations to features. Each comes with its number of features."""
 
-import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
 
 from distrl import plugins
-from distrl.agent.torsos import resnet
+from distrl.agent.torsos import parts, resnet
 from distrl.agent.torsos.layers import Flatten, FlattenWithPeaks, Linear, Motion, Residual
 from distrl.agent.torsos.soft_moe import SoftMoE
 from distrl.config.schema import Network, settled
 from distrl.errors import InputError
 
-Shape = tuple[int, ...]  # of one input: (4, side, side) for Atari, else (numbers,)
+Shape = Any  # of one input: (channels, height, width) or (numbers,); or a dict of those by part
 Torso = tuple[nn.Module, int]
 HALVING = ("resnet_pool", "resnet_mini")  # the torsos that take frames at half size
 
@@ -40,7 +40,7 @@ def takes_game(torso: nn.Module) -> bool:
 
 
 def _features(kind: str, torso: nn.Module, shape: Shape) -> int:
-    inputs = torch.zeros(2, *shape[1:], shape[0]).movedim(-1, 1)  # channels-last, as in a run
+    inputs = parts.blank_inputs(shape)
     try:
         extra = {"game": torch.zeros(2, dtype=torch.long)} if takes_game(torso) else {}
         with torch.no_grad():
@@ -122,7 +122,7 @@ def _resnet(depth: int, config: Network, shape: Shape) -> Torso:
 
 def _mlp(config: Network, shape: Shape) -> Torso:
     size = 128 * config.width
-    layers = [nn.Flatten(), Linear(math.prod(shape), size), _relu()]
+    layers = [parts.Joined(), Linear(parts.flat_size(shape), size), _relu()]
     return nn.Sequential(*layers, Linear(size, size), nn.LayerNorm(size), _relu()), size
 
 
@@ -134,4 +134,5 @@ TORSOS: dict[str, Callable[[Network, Shape], Torso]] = {
     "resnet_tiny": _resnet_tiny,
     **{f"resnet{depth}": partial(_resnet, depth) for depth in resnet.BLOCKS},
     "mlp": _mlp,
+    "conv": parts.conv,
 }
