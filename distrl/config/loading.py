@@ -24,8 +24,11 @@ SWEEP = "sweep"
 UNSET = "???"  # in a preset: the user must say
 BUDGETS = {"run.steps", "run.minutes"}
 # Settings that hold named arguments for other code.
-_ARGUMENTS = ("env.kwargs", "learner.loss_kwargs", "network.kwargs", "head.kwargs")
-_PATHS = ("run.init_from", "data.paths")  # where `2024_01` and `try #2` are names
+_ARGUMENTS = (
+    *("env.kwargs", "env.wrapper_kwargs"),
+    *("learner.loss_kwargs", "network.kwargs", "head.kwargs"),
+)
+_PATHS = ("run.init_from", "data.paths", "env.roms")  # where `2024_01` and `try #2` are names
 _OCTAL_OR_CLOCK = re.compile(r"[-+]?(0[\d_]+|\d[\d_]*(:[0-5]?\d)+(\.\d*)?)")
 _PARSE_ERRORS = (yaml.YAMLError, OmegaConfBaseException, RecursionError, OSError, ValueError)
 

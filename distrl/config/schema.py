@@ -112,12 +112,20 @@ class Env(Section):
     """Arguments for gymnasium.make, or for Wordle, chess or the robot."""
     wrappers: Annotated[Names, Field(max_length=64)] = ()
     """Gymnasium wrappers as module:Class, innermost first, separated by commas."""
+    wrapper_kwargs: Arguments = {}
+    """Arguments for the wrappers, as in env.wrapper_kwargs.ClipReward.max_reward=1."""
     sticky: Share = 0.25
     """Atari: the chance that a frame repeats the previous action."""
     full_actions: bool = False
     """Atari: every game has all 18 actions, and not only those that it uses."""
     noops: Annotated[int, Field(ge=0, le=1000)] = 0
-    """Atari: each game starts with a random number of idle frames, up to this many."""
+    """Atari: each game starts with a random number of idle frames, from 1 to this many."""
+    screens: Literal["pooled", "single", "jpeg"] = "pooled"
+    """Atari: a frame is the maximum of two screens, the last alone, or the last after JPEG."""
+    roms: str | None = None
+    """Atari: a folder of ROMs, such as pong.bin, that replace ALE's own."""
+    legacy_roms: Names = ()
+    """Atari: games to play only on the ROMs of atari-py 0.2.5. Imported data sets this."""
     max_frames: Annotated[int, Field(ge=4, le=10**9)] = 108_000
     """Cuts Atari games short. If changed, a Gymnasium env with no limit gets a quarter in steps."""
 

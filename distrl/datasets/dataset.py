@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from distrl.config.schema import Config
-from distrl.datasets.manifest import MAX_BYTES, NAME, Index, Manifest, Shard, not_valid
+from distrl.datasets.manifest import MAX_BYTES, NAME, UNFINISHED, Index, Manifest, Shard, not_valid
 from distrl.errors import InputError
 from distrl.experience import SEGMENT_STEPS, Blobs, Segments
 from distrl.plugins import is_path
@@ -16,6 +16,7 @@ from distrl.replay import codec, files
 from distrl.storage.stores import open_store, reading
 from distrl.storage.tensors import DamagedError, checksum, read_arrays
 from distrl.tasks.spec import TaskSpec
+from distrl.tasks.wrappers import short_name
 
 IN_RUN = "dataset/"
 _CHECKED_AHEAD = 2_000_000  # transitions; the files past these are checked as they are read
@@ -34,6 +35,8 @@ class Dataset:
         with reading(store, "a dataset"):
             self._folder = IN_RUN if store.names(IN_RUN) else ""
             self._present = set(store.names(self._folder))
+            if UNFINISHED in self._present:
+                raise InputError(f"the import into {self.location} is unfinished; run it again")
             if self._folder + NAME not in self._present:
                 raise InputError(
                     f"{self.location} has no {NAME}; record one with data.record=true, "
@@ -125,6 +128,18 @@ def with_logged_env(config: Config, datasets: Sequence[Dataset]) -> Config:
         return config
     games = dict.fromkeys(game for dataset in datasets for game in dataset.manifest.tasks.games)
     logged = dict(datasets[0].manifest.env) | {"games": tuple(games)}
+    envs = [dataset.manifest.env for dataset in datasets]
+    logged["legacy_roms"] = tuple(sorted({game for env in envs for game in env.legacy_roms}))
+    if len({env.screens for env in envs}) > 1 and "screens" not in config.env.model_fields_set:
+        raise InputError("the datasets' frames were made in different ways; set env.screens")
+    if "wrappers" in config.env.model_fields_set:
+        named, kwargs = set(map(short_name, config.env.wrappers)), envs[0].wrapper_kwargs
+        logged["wrapper_kwargs"] = {k: v for k, v in kwargs.items() if k.split(".")[0] in named}
+    elif wrappers := next((env.wrappers for env in envs if env.wrappers), None):
+        raise InputError(
+            "the data was made with wrappers, which would be imported; "
+            f"if you trust them, set env.wrappers={','.join(wrappers)}"
+        )
     unset = {key: v for key, v in logged.items() if key not in config.env.model_fields_set}
     filled = config.with_values(env=unset)
     if foreign := set(filter(is_path, filled.env.games)) - set(config.env.games):

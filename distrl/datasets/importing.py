@@ -1,108 +1,176 @@
 """Converts other tools' logs to a dataset, for `distrl dataset import`."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
-from distrl.config.schema import Env
-from distrl.datasets import dqn_replay
-from distrl.datasets.manifest import NAME, Tally
+from distrl.datasets.manifest import NAME, UNFINISHED
+from distrl.datasets.parts import Job, Logs, Piece, converted
 from distrl.datasets.recorder import Recorder
+from distrl.datasets.sources import Choices, open_logs
 from distrl.errors import InputError
-from distrl.experience import RESET
-from distrl.replay.logged import LoggedStep, segments_of
 from distrl.storage.folder import PARTIAL
+from distrl.storage.sealed import sealed, unsealed
 from distrl.storage.stores import LOCK, Store, open_store, reading
+from distrl.storage.tensors import checksum
 from distrl.storage.writer import Writer
-from distrl.tasks.lookup import describe
 
-# Present from before an import's first file until after its last. It marks the files as ours.
-_UNFINISHED = ".importing"
+_SAVE_SECONDS = 10
+_NUMBERED = re.compile(r"(\d{9})\.safetensors|index-(\d{9})\.json")
 
 
 def import_dataset(
-    source: str | PathLike[str], out: str | PathLike[str], game: str | None, n_step: int
+    source: str | PathLike[str],
+    out: str | PathLike[str],
+    game: str | None,
+    n_step: int,
+    choices: Choices | None = None,
+    cores: int = 1,
+    say: Callable[[str], object] = lambda _: None,
 ) -> None:
-    """Converts DQN Replay logs or a Minari dataset into a new dataset at `out`.
+    """Converts RL Unplugged episodes, DQN Replay logs or a Minari dataset to a dataset at `out`.
 
-    `n_step` is the longest return that the dataset will allow. What an interrupted import left in
-    `out` is replaced, and any other file there is refused.
+    `n_step` is the longest return that the dataset will allow. An interrupted import in `out` is
+    continued, and any other file there is refused.
     """
-    folder = Path(source).expanduser()
-    if dqn_replay.shard_numbers(folder):
-        if game is None:
-            raise InputError("DQN Replay logs do not name their game; pass --game")
-        env = Env.model_validate({"games": [game]})
-        spec = describe(env)
-        moves = dqn_replay.moves(folder, spec)
-    else:
-        from distrl.datasets.minari_source import MinariSource  # an optional dependency
-
-        minari = MinariSource(folder, game)
-        env, spec, moves = minari.env, minari.spec, minari.moves()
-
-    store = open_store(out)
+    source = os.fspath(source)
+    logs, store = open_logs(source, game, choices or Choices()), open_store(out)
+    recipe = _recipe(source, logs, n_step)
     with ExitStack() as stack:
         with reading(store, "a dataset"):
             _check_unused(store)  # first, or the lock would litter someone's folder
             stack.enter_context(store.locked())
             _check_unused(store)  # another import may have finished meanwhile
-            store.write(_UNFINISHED, b"")
-            _remove_dataset(store)
+            saved = _saved_state(store, recipe)
+            if not saved:
+                store.write(UNFINISHED, b"")
+            _remove_files(store, saved["recorder"]["files_written"] if saved else 0)
         store.flush()
         writer = stack.enter_context(closing(Writer(store.location)))
-        env = env.model_copy(update={"games": spec.games})
-        recorder = Recorder(store, writer, "", spec, env, n_step + 1)
+        progress = _Import(logs, n_step + 1, store, writer, recipe, saved)
         try:
-            for segments in segments_of(
-                spec.observation, 0, n_step + 1, _tallied(moves, recorder.tallies[0])
-            ):
-                recorder.add(segments)
-                writer.check()
-            if not recorder.tallies[0].transitions:
-                raise InputError(f"{folder} has no transitions")
-            writer.submit(recorder.cut())
-            writer.drain()
+            progress.run(cores, say)
         except BaseException:
             writer.close()
-            with suppress(OSError):  # the marker then stays, and the next import cleans up
-                _remove_dataset(store)
-                store.remove(_UNFINISHED)
+            if progress.has_saved:
+                say("What was imported so far is kept. Run the same command again to go on.")
+            else:
+                with suppress(OSError):  # the marker then stays, and the next import cleans up
+                    _remove_files(store, 0)
+                    store.remove(UNFINISHED)
             raise
-        writer.submit(store.remove, _UNFINISHED)
+        writer.submit(store.remove, UNFINISHED)
         writer.drain()
 
 
+class _Import:
+    """One launch of an import. Now and then it saves, in the marker, how far each part has got."""
+
+    def __init__(
+        self,
+        logs: Logs,
+        lookahead: int,
+        store: Store,
+        writer: Writer,
+        recipe: dict[str, Any],
+        saved: dict[str, Any],
+    ) -> None:
+        self._logs, self._lookahead, self._recipe = logs, lookahead, recipe
+        self._store, self._writer = store, writer
+        env = logs.env.model_copy(update={"games": logs.spec.games})
+        state = saved.get("recorder")
+        self._recorder = Recorder(store, writer, "", logs.spec, env, lookahead, state)
+        self._segments: list[int] = saved.get("segments", [0] * len(logs.parts))  # by part
+        self._finished: set[int] = set(saved.get("finished", ()))
+        self.has_saved = bool(saved)
+
+    def run(self, cores: int, say: Callable[[str], object]) -> None:
+        """Converts what is left, and writes the manifest."""
+        logs, saved_at = self._logs, time.monotonic()
+        jobs = [
+            Job(number, part, logs.spec.observation, self._lookahead, self._segments[number])
+            for number, part in enumerate(logs.parts)
+            if number not in self._finished
+        ]
+        with closing(converted(jobs, cores)) as pieces:
+            for piece in pieces:
+                self._record(piece)
+                if time.monotonic() - saved_at >= _SAVE_SECONDS:
+                    self._save()
+                    saved_at = time.monotonic()
+                    transitions = sum(tally.transitions for tally in self._recorder.tallies)
+                    files = f"{len(self._finished):,} of {len(logs.parts):,} files"
+                    say(f"Imported {transitions:,} transitions, and finished {files}.")
+        for game, tally in zip(logs.spec.games, self._recorder.tallies, strict=True):
+            if not tally.transitions:
+                raise InputError(f"{self._recipe['source']} has no transitions of {game}")
+        self._writer.submit(self._recorder.cut())
+        self._writer.drain()
+
+    def _record(self, piece: Piece) -> None:
+        if piece.segments is None:
+            self._finished.add(piece.number)
+        else:
+            self._recorder.add(piece.segments)
+            self._segments[piece.number] += len(piece.segments)
+        for score in piece.scores:
+            self._recorder.tallies[self._logs.parts[piece.number].game].add_episode(score)
+        self._writer.check()
+
+    def _save(self) -> None:
+        publish = self._recorder.cut()
+        state = {"recipe": self._recipe, "segments": list(self._segments)}
+        state["finished"] = sorted(self._finished)
+
+        def write() -> None:
+            self._store.write(UNFINISHED, sealed(state | {"recorder": publish()}))
+            self.has_saved = True
+
+        self._writer.submit(write)
+
+
+def _recipe(source: str, logs: Logs, n_step: int) -> dict[str, Any]:
+    """What must be the same for one launch to continue another, under names for a message."""
+    path = Path(source).expanduser()
+    return {
+        "source": str(path.resolve()) if path.exists() else source.rstrip("/"),
+        "--n-step": n_step,
+        "choice of files": checksum("\n".join(part.name for part in logs.parts).encode()),
+        "env": logs.env.model_dump(mode="json"),
+    }
+
+
+def _saved_state(store: Store, recipe: dict[str, Any]) -> dict[str, Any]:
+    """How far an earlier launch got. It is empty if none saved anything."""
+    if UNFINISHED not in store.names() or not (data := store.read(UNFINISHED)):
+        return {}
+    state = unsealed(data, UNFINISHED)
+    for key, value in recipe.items():
+        if state["recipe"].get(key) != value:
+            raise InputError(
+                f"{store.location} holds an unfinished import with another {key}; "
+                "run that command again, delete the folder, or pick another --out"
+            )
+    return state
+
+
 def _check_unused(store: Store) -> None:
-    """Refuses a folder that holds anything but the remains of an interrupted import."""
+    """Refuses a folder that holds anything but the files of an interrupted import."""
     names = set(store.names()) - {LOCK, PARTIAL}
-    if _UNFINISHED in names:
-        names = {name for name in names - {_UNFINISHED} if not _is_dataset_file(name)}
+    if UNFINISHED in names:
+        names = {name for name in names - {UNFINISHED, NAME} if not _NUMBERED.fullmatch(name)}
     if names:
         raise InputError(f"{store.location} is not empty; pick another --out")
 
 
-def _is_dataset_file(name: str) -> bool:
-    return name == NAME or bool(re.fullmatch(r"\d{9}\.safetensors|index-\d{9}\.json", name))
-
-
-def _remove_dataset(store: Store) -> None:
+def _remove_files(store: Store, kept: int) -> None:
+    """Removes the manifest, and the shard and index files that are numbered above `kept`."""
     store.remove(NAME)  # first, so that it never lists a file that is gone
-    for name in filter(_is_dataset_file, store.names()):
-        store.remove(name)
-
-
-def _tallied(moves: Iterable[LoggedStep], tally: Tally) -> Iterator[LoggedStep]:
-    """Passes moves through, and tallies the episodes whose start and end are both in the log."""
-    score, whole, first = 0.0, False, True
-    for move in moves:
-        if first:
-            assert move.observation is not None
-            score, whole = 0.0, not move.observation[:-1].any()
-        score += move.reward
-        first = bool(move.ends & RESET)
-        if first and whole and not move.cut:
-            tally.add_episode(score)
-        yield move
+    for name in store.names():
+        if (match := _NUMBERED.fullmatch(name)) and int(match[1] or match[2]) > kept:
+            store.remove(name)

@@ -12,6 +12,7 @@ from distrl.tasks.spec import TaskSpec
 
 FORMAT = 2
 NAME = "dataset.json"
+UNFINISHED = ".importing"  # present from before an import's first file until after its last
 MAX_BYTES = 1 << 28  # of the manifest, of all index files together, and of each shard file
 
 Count = Annotated[int, Field(ge=0, le=10**15)]

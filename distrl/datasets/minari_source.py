@@ -1,8 +1,8 @@
 """Reads a Minari dataset, through the `minari` package."""
 
 import json
-import re
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,9 @@ import cv2
 import numpy as np
 from gymnasium import spaces
 
-from distrl.config.schema import Env
+from distrl.datasets.minari_env import check_frame_skip, env_settings
 from distrl.errors import InputError
 from distrl.experience import TERMINATED, TRUNCATED
-from distrl.plugins import is_path
 from distrl.replay.logged import LoggedStep
 from distrl.tasks.atari.emulator import to_frame
 from distrl.tasks.gym.envs import check_finite
@@ -22,18 +21,26 @@ from distrl.tasks.lookup import describe
 _SCREEN = (210, 160, 3)
 
 
-class MinariSource:
-    """A Minari dataset, with the env that it was made in."""
+def find_data(source: str) -> Path | None:
+    """The `data` folder of the dataset at this path, or of the downloaded one with this id."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+    folder = Path(source).expanduser()
+    places = (folder, folder / "data") if folder.exists() else (root / source / "data",)
+    return next((place for place in places if (place / "metadata.json").exists()), None)
 
-    def __init__(self, folder: Path, game: str | None) -> None:
-        """`folder` is the dataset's, or its `data`. `game` replaces the env that it names."""
-        self._data = folder if (folder / "metadata.json").exists() else folder / "data"
-        if not (self._data / "metadata.json").exists():
-            raise InputError(f"{folder} holds neither DQN Replay logs nor a Minari dataset")
+
+class MinariSource:
+    """A Minari dataset, with the env in which an agent that learns from it is to be scored."""
+
+    def __init__(
+        self, data: Path, game: str | None, wrappers: Sequence[str] | None, trust_code: bool
+    ) -> None:
+        """`game` and `wrappers` replace those that the dataset names."""
+        self._data = data
         try:
             import minari
         except ImportError:
-            raise InputError("install Minari with: pip install 'minari[arrow,hdf5]'") from None
+            raise InputError("install Minari with: pip install 'minari[arrow,hdf5,hf]'") from None
         try:
             metadata = json.loads((self._data / "metadata.json").read_bytes())
             if not {"observation_space", "action_space"} <= metadata.keys():
@@ -41,11 +48,17 @@ class MinariSource:
             self._dataset = minari.MinariDataset(self._data)
         except Exception as error:  # each of Minari's formats has errors of its own
             raise self._unreadable(error) from None
-        self.env = self._env(game)
+        collected = self._dataset.env_spec
+        # Minari has no public way to read the evaluation env but to make it, which runs its code.
+        scored = self._dataset._eval_env_spec or collected
+        check_frame_skip(collected, game)
+        check_frame_skip(scored, game)
+        is_jpeg = bool(metadata.get("jpeg_encoding", True))
+        self.env = env_settings(scored, game, wrappers, trust_code, is_jpeg)
         self.spec = describe(self.env)
         if len(self.spec.games) > 1 or not self._fits():
             raise InputError(
-                f"{folder} has {self._dataset.observation_space} and "
+                f"{data} has {self._dataset.observation_space} and "
                 f"{self._dataset.action_space}, which {self.env.games[0]} does not"
             )
 
@@ -56,20 +69,6 @@ class MinariSource:
                 yield from self._moves(episode)
         except Exception as error:
             raise self._unreadable(error) from None
-
-    def _env(self, game: str | None) -> Env:
-        spec = self._dataset.env_spec
-        if game is None and (spec is None or is_path(spec.id)):
-            raise InputError(f"{self._data} names no env that is safe to make; pass --game")
-        name, kwargs = game or (spec.id if spec else ""), dict(spec.kwargs if spec else {})
-        if self._dataset.observation_space.shape != _SCREEN:
-            kwargs.pop("render_mode", None)
-            return Env.model_validate({"games": [name], "kwargs": kwargs})
-        if kwargs.get("frameskip", 4) != 4:
-            raise InputError(f"{self._data} has frameskip={kwargs['frameskip']}, and we play at 4")
-        sticky = kwargs.get("repeat_action_probability", 0.25)
-        rom = re.sub(r"(Deterministic)?-v[04]$", "", name)
-        return Env.model_validate({"games": [rom], "sticky": sticky})
 
     def _fits(self) -> bool:
         spec, observations = self.spec, self._dataset.observation_space

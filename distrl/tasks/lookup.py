@@ -98,7 +98,7 @@ def _atari(game: str, config: Env) -> TaskSpec:
     if game != rom and game not in expanded(f"{rom}_variants"):
         modes, difficulties = _switches(rom)
         raise InputError(f"no {game}: {rom} has modes {modes} and difficulties {difficulties}")
-    return TaskSpec((game,), (catalog.ACTIONS[rom],), "atari", SCREEN_SIDE)
+    return TaskSpec((game,), (emulator.count_actions(game, config),), "atari", SCREEN_SIDE)
 
 
 def _gymnasium(name: str, config: Env) -> TaskSpec:

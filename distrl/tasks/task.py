@@ -103,6 +103,9 @@ class Task(ABC):
         """Makes one chunk's data, on any node."""
         raise NotImplementedError
 
+    def prepare_envs(self) -> None:  # noqa: B027
+        """Reads any of the user's files that the envs need, or raises `InputError`."""
+
     def make_single_env(self, seed: int) -> Any:
         """One env of the first game, with Gymnasium's `reset`, `step` and `close`."""
         raise NotImplementedError

@@ -63,6 +63,8 @@ def plan(
     task.config = config.env
     check_directory(store, config)
     check_fit(config, task.spec, datasets)
+    if config.eval.episodes or not config.offline:
+        task.prepare_envs()
     code = code_hashes(config) if code is None else code
     with reading(store):
         checkpoint, summary = Checkpoints(store).peek(), read_summary(store)

@@ -13,14 +13,16 @@ import distrl
 from distrl.config.schema import Replay
 from distrl.datasets.dataset import Dataset
 from distrl.datasets.importing import import_dataset
+from distrl.experience import Segments
 from distrl.replay.decoding import decode
 from tests import support
 
 
-def transitions(location):
+def transitions(location, game=0):
     """Every one-step transition, in order, and its observation's frames with the one after."""
     dataset = Dataset(location)
-    layout, segments = dataset.manifest.tasks.observation, dataset.read(*dataset.manifest.shards)
+    segments = Segments.concatenate([dataset.read(shard) for shard in dataset.manifest.shards])
+    layout, segments = dataset.manifest.tasks.observation, segments[segments.game == game]
     decoded = decode(segments, layout, Replay(n_step=1, gamma=1, clip_rewards=False))
     columns = {name: column[decoded.is_real] for name, column in decoded.columns.items()}
     starts = (decoded.bounds[:-1, None] + decoded.positions[:, :-1])[decoded.is_real]
@@ -59,7 +61,9 @@ def logs(tmp_path):
 
 
 def test_dqn_replay_logs(logs):
-    done = support.distrl("dataset", "import", logs, "--out", logs / "out", "--game", "Pong")
+    done = support.distrl(
+        "dataset", "import", logs, "--out", logs / "out", "--game=Pong", "--cores=1"
+    )
     assert done.stdout.splitlines()[1].split() == ["pong", "7", "1", "2.00", "2.00"]
     samples, frames = transitions(logs / "out")
     shades = frames[:, :, 0, 0].tolist()
@@ -103,7 +107,59 @@ def test_an_import_overwrites_nothing(logs):
         import_dataset(logs, logs, "pong", 3)
 
 
-def minari_dataset(folder, env, monkeypatch):
+def ring_saves(folder, capacity, steps, saved_after):
+    """Saves a ring as Dopamine fills it. Step k has shade k, and episodes last 20 steps."""
+    ring, added, shard = [(255, 17, 9, 1)] * capacity, 0, 0  # not yet written
+    for step in range(1, steps + 1):
+        blank = [(0, 0, 0, 0)] * 3 if step % 20 == 1 else []
+        for row in [*blank, (step, step % 6, step, step % 20 == 0)]:
+            ring[added % capacity], added = row, added + 1
+        if (count := saved_after(step, added)) is not None:
+            dopamine_log(folder, shard, ring, count)
+            shard += 1
+
+
+def steps_in(folder):
+    """The steps that an import of `ring_saves` finds, once each one's contents are checked."""
+    import_dataset(folder, folder / "out", "pong", 3)
+    samples, frames = transitions(folder / "out")
+    steps = samples.reward.astype(int)
+    shades = steps[:, None] + np.arange(-3, 2)
+    expected = np.where(shades > (steps[:, None] - 1) // 20 * 20, shades, 0)
+    np.testing.assert_array_equal(frames[:, :4, 0, 0], expected[:, :4])
+    np.testing.assert_array_equal(samples.discount, goes_on := steps % 20 > 0)
+    np.testing.assert_array_equal(frames[goes_on, 4, 0, 0], expected[goes_on, 4])
+    np.testing.assert_array_equal(samples.action, steps % 6)
+    return steps.tolist()
+
+
+def test_a_checkpoint_that_has_wrapped_is_read_whole(tmp_path):
+    ring_saves(tmp_path, 100, 130, lambda step, added: added if step == 130 else None)
+    # The oldest row is step 43. Three rows fill the first stack, and step 130 led to no frame yet.
+    assert steps_in(tmp_path) == list(range(46, 130))
+
+
+def test_checkpoints_that_overlap_give_each_step_once(tmp_path):
+    ring_saves(tmp_path, 100, 200, lambda step, added: added if step % 50 == 0 else None)
+    at_seams = {50, 51, 52, 53, 150, 151, 152, 153}  # and none where an episode ends at a save
+    assert steps_in(tmp_path) == sorted(set(range(1, 201)) - at_seams)
+    save(tmp_path / "add_count_ckpt.3.gz", np.array(120))
+    with pytest.raises(distrl.InputError, match="not from one run"):
+        import_dataset(tmp_path, tmp_path / "other", "pong", 3)
+
+
+def test_a_logs_last_save_counts_from_its_own_lap(tmp_path):
+    def saved_after(step, added):  # as the logging buffer of batch_rl does
+        return added if added % 100 == 99 else added % 100 if step == 190 else None
+
+    ring_saves(tmp_path, 100, 190, saved_after)
+    at_seams = {*range(84, 89), *range(172, 177)}
+    assert steps_in(tmp_path) == sorted(set(range(1, 190)) - at_seams)
+    import_dataset(tmp_path, tmp_path / "amidar", "amidar", 3)
+    assert Dataset(tmp_path / "amidar").manifest.env.legacy_roms == ("amidar",)
+
+
+def minari_dataset(folder, env, monkeypatch, **options):
     """Three episodes of random play, written by Minari."""
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(folder))
     env.action_space.seed(0)
@@ -117,7 +173,7 @@ def minari_dataset(folder, env, monkeypatch):
         columns = map(np.array, zip(*steps, strict=True))
         episodes.append(EpisodeBuffer(None, seed, None, np.array(observations), *columns))
     with pytest.warns(UserWarning):  # of the author and other details that we leave out
-        dataset = minari.create_dataset_from_buffers("test/random-v0", episodes, env)
+        dataset = minari.create_dataset_from_buffers("test/random-v0", episodes, env, **options)
     return folder / "test/random-v0", list(dataset.iterate_episodes())
 
 

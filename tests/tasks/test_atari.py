@@ -9,6 +9,7 @@ from distrl.config.schema import Env
 from distrl.experience import LIFE_LOST, RESET, TERMINATED, TRUNCATED
 from distrl.scores import interquartile_mean
 from distrl.tasks.atari import catalog
+from distrl.tasks.atari.vector_env import can_play
 from distrl.tasks.lookup import describe, make_task
 from distrl.tasks.vector import MultiGameVectorEnv
 
@@ -75,11 +76,13 @@ def test_the_catalog_agrees_with_ale():
         if actions:
             ale.loadROM(path)
             assert len(ale.getMinimalActionSet()) == actions, game
+            ale.reset_game()
+            assert can_play(game, Env(noops=1)) == (ale.getEpisodeFrameNumber() == 0), game
 
 
 def test_suites_and_reference_scores():
     sizes = {name: len(describe(Env(games=name)).games) for name in catalog.SUITES}
-    assert sizes == {"atari5": 5, "atari40": 40, "atari57": 57}
+    assert sizes == {"atari5": 5, "atari26": 26, "atari40": 40, "atari57": 57}
     scores = {"pong": 14.6, "boxing": 0.1, "pooyan": 5}
     assert catalog.human_normalised(scores) == {"pong": 1, "boxing": 0}
     for count in range(1, 12):

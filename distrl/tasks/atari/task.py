@@ -8,7 +8,9 @@ import numpy as np
 from distrl.config.schema import Env
 from distrl.errors import InputError
 from distrl.tasks.atari import catalog, emulator
-from distrl.tasks.atari.vector_env import AtariEnvs
+from distrl.tasks.atari.game import ALL_ACTIONS
+from distrl.tasks.atari.roms import own_rom
+from distrl.tasks.atari.vector_env import AtariEnvs, can_play
 from distrl.tasks.spaces import GameSpaces, Space
 from distrl.tasks.spec import SCREEN_SIDE, TaskSpec
 from distrl.tasks.task import Envs, Task
@@ -25,8 +27,9 @@ class AtariTask(Task):
 
     def __init__(self, spec: TaskSpec, config: Env) -> None:
         super().__init__(spec, config)
-        # ALE's threaded vector env plays no variants.
-        self.can_step_in_threads = not any(map(catalog.variant, spec.games))
+        self.can_step_in_threads = all(can_play(name, config) for name in spec.games)
+        self.caps_episodes = not config.wrappers  # one may hide the cut at `max_frames`
+        self._own_roms: dict[str, bytes | None] = {}  # by game, once they have been read
 
     def default_settings(self) -> dict[str, dict[str, Any]]:
         """Clipped rewards, and a ResNet."""
@@ -35,9 +38,15 @@ class AtariTask(Task):
     def make_envs(self, game: int, seeds: np.ndarray, threads: int, filmed: bool) -> list[Envs]:
         """On one core, plain emulators are as fast as a wide vector env, however few there are."""
         name = self.spec.games[game]
-        if filmed or threads == 1 or catalog.variant(name):
-            return [emulator.Emulator(name, self.config, seed) for seed in seeds.tolist()]
+        if filmed or threads == 1 or not can_play(name, self.config):
+            rom = self._own_rom(name)
+            return [emulator.Emulator(name, self.config, seed, rom) for seed in seeds.tolist()]
         return [AtariEnvs(name, self.config, seeds, min(len(seeds), threads))]
+
+    def prepare_envs(self) -> None:
+        """Reads the user's ROMs, which then travel with the task to nodes that lack the files."""
+        for name in self.spec.games:
+            self._own_rom(name)
 
     def own_spaces(self, game: int) -> GameSpaces:
         """Stacks as Gymnasium's `AtariPreprocessing` and `FrameStackObservation` give them."""
@@ -57,9 +66,13 @@ class AtariTask(Task):
         return np.array(array, order="C").reshape(-1, *_STACK), array.shape == _STACK
 
     def action_names(self, game: int) -> list[str]:
-        """The joystick's positions."""
-        ale = emulator.load(catalog.rom_of(self.spec.games[game]))
-        return [action.name.lower() for action in ale.getMinimalActionSet()]
+        """The joystick's positions, unless a wrapper may have changed what the actions mean."""
+        if self.config.wrappers:
+            return super().action_names(game)
+        actions = ALL_ACTIONS
+        if not self.config.full_actions:
+            actions = emulator.load(catalog.rom_of(self.spec.games[game])).getMinimalActionSet()
+        return [action.name.lower() for action in actions]
 
     def normalised_scores(self, scores: Mapping[str, Any]) -> dict[str, Any]:
         """Human-normalised scores."""
@@ -69,3 +82,8 @@ class AtariTask(Task):
         """The interquartile mean of the human-normalised scores, if any game has one."""
         iqm = catalog.normalised_iqm(scores)
         return {} if iqm is None else {"IQM": iqm}
+
+    def _own_rom(self, name: str) -> bytes | None:
+        if name not in self._own_roms:
+            self._own_roms[name] = own_rom(name, self.config)
+        return self._own_roms[name]

@@ -14,6 +14,7 @@ from distrl.config.schema import Env
 from distrl.errors import RunError
 from distrl.experience import Step, end_bits
 from distrl.tasks.gym.construction import construct
+from distrl.tasks.wrappers import wrapped
 
 _LARGEST = float(np.finfo(np.float32).max)  # which is how rewards and vectors are stored
 
@@ -36,6 +37,7 @@ def make(game: str, config: Env, seed: int = 0, /, **options: Any) -> gymnasium.
     env = construct(
         partial(gymnasium.make, spec_of(game), disable_env_checker=True, **kwargs), seed
     )
+    env = wrapped(env, config)
     if config.max_steps and (env.spec is None or env.spec.max_episode_steps is None):
         return gymnasium.wrappers.TimeLimit(env, config.max_steps)
     return env
