@@ -75,6 +75,8 @@ def plan(
     outside_loggers(config.run.loggers)  # refuses one that could not start
     check_directory(store, config)
     check_fit(config, task.spec, datasets)
+    if config.eval.episodes or not config.offline:
+        task.prepare_envs()
     code = code_hashes(config) if code is None else code
     with reading(store):
         checkpoint, summary = Checkpoints(store).peek(), read_summary(store)
