@@ -59,7 +59,7 @@ class Recorder:
         )
         self._unwritten_bytes += segments.frames.joined.nbytes + 2 * segments.rewards.nbytes
         if self._unwritten_bytes >= _FILE_BYTES:
-            self._flush()
+            self.flush()
         real = ((segments.ends[:, :SEGMENT_STEPS] & PADDING) == 0).sum(axis=1)
         for tally, count in zip(self.tallies, np.bincount(segments.game, real), strict=False):
             tally.transitions += int(count)
@@ -69,7 +69,7 @@ class Recorder:
 
         The job writes the manifest, and returns the state from which a recorder can resume.
         """
-        self._flush()
+        self.flush()
         tallies = [tally.model_copy() for tally in self.tallies]
         state = {"files_written": self._files_written, "counts": self._counts.tolist()}
         # Taken in the writer's order, since more files may be written before the job runs.
@@ -91,7 +91,8 @@ class Recorder:
 
         return publish
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Ends the current shard file, if anything has been added to it."""
         if self._unwritten:
             self._files_written += 1
             name = f"{self._files_written:09d}.safetensors"

@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ from distrl.tasks.task import Task
 from distrl.training.connecting import join_cluster, open_pool
 from distrl.training.job import Context, Job
 from distrl.training.loop import Loop
-from distrl.training.making import Making, Surroundings
+from distrl.training.making import Making, Surroundings, maker_count
 from distrl.training.planning import Plan, is_finished, plan
 from distrl.training.provenance import describe_launch, launches_of
 from distrl.training.resolving import resolve_for_machine
@@ -82,6 +82,10 @@ def train_until(
         if resumed and is_finished(config, resumed):
             return _leave_finished(directory, resumed, counters, progress)
 
+        has_own_data = config.offline and not planned.datasets
+        making = None
+        if has_own_data and not resumed:
+            making = Making(config, task, directory.store, IN_RUN)
         launch = describe_launch(planned.asked, config, planned.code, resumed, counters.steps)
         directory.notes += [*planned.notes, *machine.gpu_notes]
         directory.notes.append(_greeting(config, task, directory, counters))
@@ -91,15 +95,12 @@ def train_until(
         stack.enter_context(progress)
 
         directory.write_first_summary()
-        datasets: list[Dataset] | None = planned.datasets
-        if config.offline and not datasets:
-            around = Surroundings(pool, machine, stop, clock.seconds, progress.say)
-            datasets = _own_datasets(config, task, directory, counters, around)
-        if datasets is None:
-            directory.write_summary({"status": "stopped"})
-            directory.writer.drain()
-            progress.say("Stopped while making data. The same command goes on from there.")
-            return directory.summary
+        if making:
+            makers = maker_count(planned.asked, machine)
+            around = Surroundings(pool, makers, stop, clock.seconds, directory.log)
+            if not _make_data(making, around, config, directory, counters, launch):
+                return directory.summary
+        datasets = [Dataset(directory.store.location)] if has_own_data else planned.datasets
 
         events = Events(directory.store, directory.writer, saved.get("events"))
         logger = TensorBoardLogger(events, config, directory.store.location, counters.steps)
@@ -147,18 +148,36 @@ def _recorder(
     return recorder
 
 
-def _own_datasets(
-    config: Config, task: Task, directory: RunDirectory, counters: Counters, around: Surroundings
-) -> list[Dataset] | None:
-    """Makes the data of a run that is given none. Returns None if a signal came first."""
-    if not directory.resumed:
-        making = Making(config, task, directory.store, IN_RUN)
-        counters.total.seconds += making.earlier_seconds
+def _make_data(
+    making: Making,
+    around: Surroundings,
+    config: Config,
+    directory: RunDirectory,
+    counters: Counters,
+    launch: dict[str, Any],
+) -> bool:
+    """Makes the data of a run that is given none. Returns False if a signal came first."""
+
+    def summary(status: str) -> dict[str, Any]:
+        counters.add()
+        return {"status": status} | counters.summary() | {"launches": [launch]}
+
+    counters.total.seconds += making.earlier_seconds
+    directory.begin(summary("running"))
+    directory.notes.clear()  # they have now been logged
+    try:
         making.run(around, 60 * config.data.time_share * (config.run.minutes or math.inf))
-        if not making.is_finished:
-            return None
-        directory.store.flush()
-    return [Dataset(directory.store.location)]
+    except Exception as error:
+        with suppress(Exception):  # whatever failed may well prevent this too
+            directory.record(f"Failed: {error}")
+            directory.write_failure(summary("failed") | {"error": str(error)})
+        raise
+    if not making.is_finished:
+        directory.log("Stopped while making data. The same command goes on from there.")
+        directory.write_summary(summary("stopped"))
+    directory.writer.drain()
+    directory.store.flush()
+    return making.is_finished
 
 
 def _may_use_gpu(config: Config) -> bool:

@@ -13,7 +13,7 @@ from distrl.storage.folder import PARTIAL
 from distrl.storage.stores import LOCK, Store, open_store, reading
 from distrl.tasks.lookup import make_task
 from distrl.training.connecting import join_cluster, open_pool
-from distrl.training.making import Making, Surroundings, recipe, saved_state
+from distrl.training.making import Making, Surroundings, maker_count, saved_state
 from distrl.training.resolving import resolve_for_task
 
 
@@ -33,27 +33,23 @@ def make_dataset(
     config, store = resolve_for_task(config, task), open_store(out)
     with ExitStack() as stack:
         clock = stack.enter_context(Clock())
-        _check_folder(store, recipe(config))
+        _check_folder(store)
         with reading(store, "a dataset"):
             stack.enter_context(store.locked())
         making = Making(config, task, store, "")
         if not making.is_finished:
             cluster = join_cluster(stack, config, address)
             machine = cluster.machine() if cluster else this_machine(find_gpus=False)
-            pool = stack.enter_context(open_pool(config, machine, cluster, machine.cores))
+            makers = maker_count(config, machine)
             stack.enter_context(stop.listening())
-            making.run(Surroundings(pool, machine, stop, clock.seconds, say))
+            pool = stack.enter_context(open_pool(config, machine, cluster, makers or 1))
+            stack.enter_context(stop.listening())  # again, since `ray.init` takes SIGTERM
+            making.run(Surroundings(pool, makers, stop, clock.seconds, say))
     return making.is_finished
 
 
-def _check_folder(store: Store, wanted: dict[str, object]) -> None:
-    """Refuses a folder that holds anything but this same dataset."""
-    begun = saved_state(store, "").get("recipe")
+def _check_folder(store: Store) -> None:
+    """Refuses a folder whose files are not those of an earlier launch."""
     with reading(store, "a dataset"):
-        if begun is None and set(store.names()) - {LOCK, PARTIAL}:
+        if set(store.names()) - {LOCK, PARTIAL} and "recipe" not in saved_state(store, ""):
             raise InputError(f"{store.location} is not empty; pick another --out")
-    for key, value in wanted.items():
-        if begun and begun.get(key) != value:
-            raise InputError(
-                f"{store.location} holds data made with {key}={begun.get(key)}; pick another --out"
-            )

@@ -8,7 +8,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from distrl.config.schema import Config, settled
+from distrl.config.schema import Config, as_text, settled
+from distrl.datasets.dataset import Dataset
 from distrl.datasets.recorder import Recorder
 from distrl.errors import InputError
 from distrl.experience import Rollout
@@ -24,6 +25,7 @@ from distrl.storage.writer import Writer
 from distrl.tasks.task import Task
 
 STATE = "making.json"
+_RECIPE = "env.games", "env.kwargs", "data.size", "run.seed", "replay.n_step"  # decide the data
 _TICK_SECONDS, _SAVE_SECONDS = 0.1, 10
 _CHUNKS_AHEAD = 4  # of the oldest unfinished one, for each maker
 
@@ -32,16 +34,17 @@ class Surroundings(NamedTuple):
     """What the making of a dataset needs from the launch that it is part of."""
 
     pool: Pool
-    machine: Machine
+    makers: int | None  # None is as many as fit on a cluster
     stop: StopRequest
     clock: Callable[[], float]  # seconds since the launch began
     say: Callable[[str], None]
 
 
-def recipe(config: Config) -> dict[str, Any]:
-    """The settings that decide what the data is."""
-    keys = "env.games", "env.kwargs", "data.size", "run.seed", "replay.n_step"
-    return {key: config.flat()[key] for key in keys}
+def maker_count(asked: Config, machine: Machine) -> int | None:
+    """A maker for each core, unless the user has set `actors.count`."""
+    if asked.run.driver == "local":
+        return 1
+    return asked.actors.count or (None if machine.in_cluster else machine.cores)
 
 
 def saved_state(store: Store, folder: str) -> dict[str, Any]:
@@ -55,13 +58,18 @@ def saved_state(store: Store, folder: str) -> dict[str, Any]:
 class Making:
     """One launch's making of a dataset, in `folder` of a locked store.
 
-    Chunks are recorded in order, so the data does not depend on how many makers there are.
+    Chunks are recorded in order, and each has a file of its own. So the files do not depend on how
+    many makers there are, or on where a launch was stopped.
     """
 
     def __init__(self, config: Config, task: Task, store: Store, folder: str) -> None:
+        """Raises `InputError` if the folder has data that was made with other settings."""
         self._config, self._task, self._store, self._folder = config, task, store, folder
+        self._recipe = {key: config.flat()[key] for key in _RECIPE}
         saved = saved_state(store, folder)
-        self._saved = saved if saved.get("recipe") == recipe(config) else {}
+        self._saved = saved if saved.get("rows") else {}
+        if self._saved:
+            self._check_same_data()
         self.earlier_seconds: float = self._saved.get("seconds", 0)
         self.is_finished: bool = self._saved.get("is_finished", False)
         self._recorded = self._issued = self._saved.get("chunks", 0)
@@ -77,18 +85,31 @@ class Making:
             with closing(Writer(self._store.location)) as writer:
                 run_to_end(self._run(around, seconds - self.earlier_seconds, writer))
 
+    def _check_same_data(self) -> None:
+        location = self._store.location
+        for key, now in self._recipe.items():
+            if (before := self._saved["recipe"].get(key)) != now:
+                raise InputError(
+                    f"{location} holds data made with {key}={as_text(before)}, which cannot "
+                    f"change to {as_text(now)}; pick another folder"
+                )
+        if Dataset(location).manifest.tasks != self._task.spec:
+            raise InputError(
+                f"a file that env.kwargs names has changed since {location} began; "
+                "pick another folder"
+            )
+
     async def _run(self, around: Surroundings, seconds: float, writer: Writer) -> None:
         config, run, state = self._config, self._config.run, self._saved.get("recorder")
         spec, lookahead = self._task.spec, config.replay.n_step
         recorder = Recorder(self._store, writer, self._folder, spec, config.env, lookahead, state)
         timeouts = Timeouts(run.hang_seconds, run.placement_seconds)
         supervisor = Supervisor(around.pool, timeouts, lambda _, words: around.say(words))
-        count = config.actors.count or (None if around.machine.in_cluster else around.machine.cores)
-        makers = RoleSpec("maker", count if around.pool.timed else 1, Resources(1), central=False)
+        makers = RoleSpec("maker", around.makers, Resources(1), central=False)
         supervisor.add(makers, partial(self._serve, supervisor))
         saved_at = around.clock()
         if not self._saved:  # first, so that a later launch knows the folder's files for ours
-            self._store.write(self._folder + STATE, json.dumps({"recipe": recipe(config)}).encode())
+            self._store.write(self._folder + STATE, json.dumps({"recipe": self._recipe}).encode())
         try:
             supervisor.start()
             while not (self.is_finished or around.stop.signal):
@@ -145,13 +166,14 @@ class Making:
         while self._recorded in self._made:
             if rollout := self._made.pop(self._recorded):
                 recorder.add(rollout.segments)
+                recorder.flush()
                 for episode in rollout.episodes:
                     recorder.tallies[0].add_episode(episode.score)
             self._recorded += 1
 
     def _save(self, recorder: Recorder, writer: Writer, around: Surroundings) -> None:
-        publish = recorder.cut()
-        state = {"recipe": recipe(self._config), "chunks": self._recorded}
+        publish, rows = recorder.cut(), recorder.tallies[0].transitions
+        state = {"recipe": self._recipe, "chunks": self._recorded, "rows": rows}
         state |= {"seconds": self.earlier_seconds + around.clock(), "is_finished": self.is_finished}
 
         def write() -> None:
