@@ -1,0 +1,1 @@
+"""Wordle, played one letter at a time and learnt from the games of scripted players."""
