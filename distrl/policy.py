@@ -90,7 +90,7 @@ class Policy:
     def check_envs(self) -> None:
         """Refuses to play a user's env that is not trusted, or whose spaces have changed."""
         self._check_trust([*self.games, *self.config.env.games, *self.config.env.wrappers])
-        found = describe(self.config.env)
+        found = self.spec if self.task.is_self_contained else describe(self.config.env)
         if found != self.spec or self.spec.spaces not in ((), found.spaces):
             raise InputError(f"{', '.join(self.games)}: the spaces have changed since this run")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import islice, repeat
 from os import PathLike
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from distrl.tasks.vector import MultiGameVectorEnv
 
 # By suffix: the encoder, and its longest clip in seconds. A GIF is put together in memory.
 _FORMATS = {".gif": (to_gif, 300), ".mp4": (to_mp4, 3600)}
+# In a turn-based game, how many pictures show each step, and the game's end.
+_TURN_PICTURES, _END_PICTURES = STEPS_PER_SECOND // 2, 2 * STEPS_PER_SECOND
 
 
 def record(
@@ -34,10 +36,10 @@ def record(
     policy.check_envs()
     check_writable(out)
     play = _Play(policy, policy.index(game), seed)
-    steps = max(1, round(seconds * STEPS_PER_SECOND))
+    pictures = max(1, round(seconds * STEPS_PER_SECOND))
     try:
         with GlobalGenerators(seed).in_use(), closing(play.open()) as envs:
-            data = encode(islice(play.pictures(envs), steps))
+            data = encode(islice(play.pictures(envs), pictures))
     except (DependencyNotInstalled, TypeError) as error:  # no pygame, or no render_mode
         raise InputError(f"Gymnasium cannot draw {play.game}: {error}") from None
     write_file(out, data)
@@ -61,14 +63,18 @@ class _Play:
             prediction = self._predict(envs.observations)
             greedy, choices = prediction.q.argmax(0, keepdims=True), np.array([len(prediction.q)])
             action = epsilon_greedy(greedy, task.evaluation_epsilon, choices, rng)
-            picture = panel.draw(
-                screen, f"{self.game}   score {self.score:g}", prediction, action[0]
-            )
+            picture = panel.draw(screen, self._title(), prediction, action[0])
             step, episodes = envs.step(action)
             self.steps += 1
             self.score += step.rewards[0]
             over = bool(episodes)
-            yield picture
+            yield from repeat(picture, _TURN_PICTURES if task.is_turn_based else 1)
+        if task.is_turn_based:
+            picture = panel.draw(envs.picture(0), self._title(), prediction, action[0])
+            yield from repeat(picture, _END_PICTURES)
+
+    def _title(self) -> str:
+        return f"{self.game}   score {self.score:g}"
 
     def _predict(self, observations: np.ndarray) -> Prediction:
         if (network := self._policy.network) is None:

@@ -149,6 +149,8 @@ def check_fit(config: Config, spec: TaskSpec, datasets: Sequence[Dataset]) -> No
             differ = theirs.spaces and spec.spaces and theirs.spaces[at] != spec.spaces[mine]
             if differ or found != (spec.observation, spec.actions[mine]):
                 raise InputError(f"{where} has other observations or actions than {game}'s")
+            if theirs.vocabulary != spec.vocabulary:
+                raise InputError(f"{where} was made with other words than env.kwargs.words has")
             held[game] = held.get(game, 0) + manifest.tallies[at].transitions
         if config.run.agent == "deep" and (over := config.lookahead - manifest.lookahead) > 0:
             raise InputError(

@@ -89,6 +89,7 @@ class TaskSpec:
     # By game. Atari needs none, and earlier formats have none.
     spaces: tuple[GameSpaces, ...] = field(default=(), compare=False)
     fields: tuple[Field, ...] = ()  # if there are any, they are the frame, and `size` is unused
+    vocabulary: tuple[str, ...] = ()  # the words of a word game
 
     def __post_init__(self) -> None:
         largest = SCREEN_SIDE if self.kind == "atari" else MAX_INPUTS

@@ -45,6 +45,8 @@ class Task(ABC):
     caps_episodes = True  # if not, an episode may never end
     is_cheap_to_step = True  # if so, one actor keeps up with the learner
     makes_data = False  # if so, it is learnt offline, and has `data_chunks` and `make_data`
+    is_turn_based = False  # if so, a film dwells on each step, and `picture` shows a game's end
+    is_self_contained = False  # if so, its stored spec has all that its envs need
 
     def __init__(self, spec: TaskSpec, config: Env) -> None:
         self.spec = spec

@@ -58,3 +58,14 @@ def test_bad_input(atari_run, tmp_path):
         with pytest.raises(distrl.InputError, match=message):
             record(policy, game, tmp_path / out, seconds, 0)
     assert not list(tmp_path.iterdir())
+
+
+def test_only_legal_actions_have_rows_and_of_many_only_the_best_and_the_chosen():
+    few, many = Panel(list("abc"), False), Panel([str(n) for n in range(100)], False)
+    assert few.rows(np.array([0, -np.inf, 1]), 2) == {0: 0, 2: 2}
+    q = np.where(np.arange(100) < 95, np.arange(100.0), -np.inf)
+    assert list(many.rows(q, 3).values()) == [*range(94, 85, -1), 3]
+    prediction = Prediction(q, np.array([0, 100]), np.full((100, 2), 0.5))
+    picture = many.draw(np.zeros((8, 8, 3), np.uint8), "", prediction, 94)
+    chosen_rows = np.flatnonzero((picture == (255, 176, 46)).all(axis=2).any(axis=1))
+    assert chosen_rows.max() < 70

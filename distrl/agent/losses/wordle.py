@@ -25,7 +25,7 @@ class Steps(NamedTuple):
     discount: Tensor  # 1 within a guess, gamma after it, and 0 at the game's end
 
     @classmethod
-    def of(cls, batch: Batch) -> Self:
+    def of(cls, batch: Batch, gamma: float = 1) -> Self:
         """Reads the steps off a batch's boards."""
         letters, colours = batch["obs"]["letters"].flatten(1), batch["obs"]["colours"]
         is_played = letters > 0
@@ -34,7 +34,7 @@ class Steps(NamedTuple):
         is_miss = (colours != GREEN).any(2).repeat_interleave(WORD_LENGTH, 1)
         reward = torch.where(ends_guess & is_miss, MISS_REWARD, 0)
         goes_on = F.pad(is_played[:, 1:], (0, 1))
-        discount = batch["discount"][:, None].where(ends_guess, 1).where(goes_on, 0)
+        discount = torch.where(ends_guess, float(gamma), 1.0).where(goes_on, 0)
         return cls((letters.long() - 1).clamp(0, len(ALPHABET) - 1), is_played, reward, discount)
 
     def total(self, values: Tensor) -> Tensor:
@@ -109,7 +109,8 @@ class TokenQLearning(Cloning):
 
     def forward(self, online: QNetwork, target: QNetwork, batch: Batch) -> LossOutput:
         """The head's loss against each letter's backup, plus the CQL term."""
-        head, steps, outputs = online.head, Steps.of(batch), online(batch["obs"], batch["game"])
+        head, steps = online.head, Steps.of(batch, self.gamma)
+        outputs = online(batch["obs"], batch["game"])
         q = head.value(outputs)
         with torch.no_grad():
             targets = target(batch["obs"], batch["game"]) if self.needs_target else outputs.detach()

@@ -32,16 +32,17 @@ class BoardEmbedding(nn.Module):
         # By place, letter and colour. One more place stands for anywhere in the guess.
         self.clues = table((WORD_LENGTH + 1) * len(ALPHABET) * len(COLOURS))
 
-    def forward(self, letters: Tensor, colours: Tensor) -> Tensor:
+    def forward(self, letters: Tensor, colours: Tensor, dtype: torch.dtype) -> Tensor:
         """(B, 6, 5) letters and colours to (B, 30, width) tokens."""
-        letters, colours = _one_hot(letters, len(ALPHABET)), _one_hot(colours, len(COLOURS))
+        letters = _one_hot(letters, len(ALPHABET)).to(dtype)
+        colours = _one_hot(colours, len(COLOURS)).to(dtype)
         clues = (letters[..., None] * colours[..., None, :]).flatten(3)
         clues = torch.cat([clues, clues.sum(2, keepdim=True)], 2).flatten(2)
         seen = (clues.cumsum(1) - clues).clamp_max(1)  # in any earlier turn
         earlier = letters.new_ones(WORD_LENGTH, WORD_LENGTH).tril(-1)
         spelt = (earlier[..., None] * letters[:, :, None]).flatten(3)
-        tokens = (seen @ self.clues)[:, :, None] + spelt @ self.spelt
-        return tokens.flatten(1, 2) + self.positions.to(tokens.dtype)
+        tokens = (seen @ self.clues.to(dtype))[:, :, None] + spelt @ self.spelt.to(dtype)
+        return tokens.flatten(1, 2) + self.positions.to(dtype)
 
 
 class WordleNetwork(QNetwork):
@@ -62,9 +63,7 @@ class WordleNetwork(QNetwork):
 
     def features(self, inputs: Inputs, game: Tensor) -> Tensor:
         """From boards to (B, 30, `feature_size`) features."""
-        is_reduced = self.precision != torch.float32
-        with torch.autocast(game.device.type, torch.bfloat16, is_reduced, cache_enabled=False):
-            tokens = self.embedding(inputs["letters"], inputs["colours"])
+        tokens = self.embedding(inputs["letters"], inputs["colours"], self.precision)
         return super().features(tokens, game)
 
     def action_outputs(self, obs: Tensor, game: Tensor) -> tuple[Tensor, None]:
@@ -77,4 +76,4 @@ class WordleNetwork(QNetwork):
 
 def _one_hot(numbers: Tensor, count: int) -> Tensor:
     """The numbers count from 1, and any other gives all zeros."""
-    return (numbers[..., None] == torch.arange(1, count + 1, device=numbers.device)).float()
+    return numbers[..., None] == torch.arange(1, count + 1, device=numbers.device)

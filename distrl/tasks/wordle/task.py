@@ -1,6 +1,6 @@
 """Wordle as a task."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -148,9 +148,7 @@ class WordleTask(Task):
             game = self._players.play(rng)
             boards.append(self._players.board(game))
             scores.append(game.score)
-        # Not terminated, so that every row's `discount` is `replay.gamma`.
-        rows = Trajectory.of_rows(to_frames(boards))._replace(terminated=False)
-        return MadeData([rows], scores)
+        return MadeData([Trajectory.of_rows(to_frames(boards))], scores)
 
     @cached_property
     def _players(self) -> Players:
@@ -159,7 +157,8 @@ class WordleTask(Task):
 
 
 def _boards(obs: Any) -> list[Board]:
-    games = list(obs) if isinstance(obs, Iterable) and not isinstance(obs, str) else [obs]
+    obs = obs.tolist() if isinstance(obs, np.ndarray) else obs
+    games = obs if isinstance(obs, list | tuple) else [obs]
     if not all(isinstance(game, str | Board) for game in games):
         raise InputError(
             r"Wordle's observation is the game so far as text, such as 'crane bygbb\nsloth bbbgy'"
