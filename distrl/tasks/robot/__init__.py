@@ -1,0 +1,1 @@
+"""Robot control with Q-Transformer: continuous actions, chosen one dimension at a time."""

@@ -1,0 +1,58 @@
+"""The robot's settings, which stand in `env.kwargs`."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, ValidationError
+
+from distrl.config.schema import Arguments, Env, Positive, Section
+from distrl.errors import InputError, nearest
+from distrl.plugins import is_path
+from distrl.tasks.spec import MAX_ACTIONS
+
+PICK_AND_PLACE = "FetchPickAndPlace-v4"
+
+
+class Options(Section):
+    """Which env the robot is, how finely it acts, what it sees, and how noisy its data is."""
+
+    env: str = PICK_AND_PLACE
+    """The Gymnasium id of an env with Box actions."""
+    arguments: Arguments = {}
+    """Arguments for gymnasium.make."""
+    bins: Annotated[int, Field(ge=2, le=MAX_ACTIONS)] = 11
+    """The evenly spaced values that each action dimension can take, both bounds among them."""
+    action_limit: Positive | None = None
+    """Stands in for any infinite bound of the actions."""
+    camera: bool = False
+    """Whether the block is seen only in a camera's picture."""
+    image_size: Annotated[int, Field(ge=16, le=512)] = 64
+    """The side of the camera's picture, in pixels."""
+    aim_noise: Annotated[float, Field(ge=0, le=1)] = 0.06
+    """The standard deviation of the scripted controller's error in aim, in metres."""
+    action_noise: Annotated[float, Field(ge=0, le=100)] = 0.2
+    """The standard deviation of the noise that is added to each of its actions."""
+
+    @property
+    def is_pick_and_place(self) -> bool:
+        """Whether the env is the one that has a scripted controller and a camera."""
+        return self.env == PICK_AND_PLACE
+
+    @classmethod
+    def of(cls, config: Env) -> Self:
+        """Checks `env.kwargs`."""
+        if unknown := config.kwargs.keys() - cls.model_fields.keys():
+            guess = nearest(min(unknown), cls.model_fields)
+            raise InputError(f"the robot has no env.kwargs.{min(unknown)}; did you mean {guess!r}?")
+        try:
+            options = cls.model_validate(config.kwargs)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(
+                f"env.kwargs.{first['loc'][0]}={first['input']} is not valid: {first['msg']}"
+            ) from None
+        # These settings may come from a stranger's dataset or checkpoint.
+        if is_path(options.env):
+            raise InputError(f"the robot's env must be a Gymnasium id, and {options.env} is a path")
+        if options.camera and not options.is_pick_and_place:
+            raise InputError(f"env.kwargs.camera is for {PICK_AND_PLACE}, and not {options.env}")
+        return options
