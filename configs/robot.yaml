@@ -15,5 +15,5 @@ learner:
   target_updates: 50
   double: false
 head: {bins: 26}
-network: {width: 1, depth: 3}
+network: {width: 1, depth: 3, kwargs: {heads: 1}}
 eval: {episodes: 20}

@@ -95,11 +95,26 @@ class Space:
 
 
 @dataclass(frozen=True)
+class BoxActions:
+    """Continuous actions: their shape and type, and each number's bounds, in C order."""
+
+    space: Space
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        counted = len(self.low) == len(self.high) == self.space.size > 0
+        if not (counted and np.isfinite([self.low, self.high]).all()):
+            raise ValueError("the actions' bounds are not sound")
+
+
+@dataclass(frozen=True)
 class GameSpaces:
     """One game's own observations, and the number from which its actions count."""
 
     observation: Space
     first_action: int = 0
+    box_actions: BoxActions | None = None  # the robot's, which it divides into bins
 
     def __post_init__(self) -> None:
         if abs(self.first_action) > _MAX_START:

@@ -89,7 +89,7 @@ def optimisation(config: Config, task: Task) -> "Optimisation":
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.run.seed)
         network = make_network(task.spec, config.network, config.head, precision)
-        loss = make_loss(config.learner, task.default_loss, network)
+        loss = make_loss(config.learner, task.default_loss, network, config.replay.gamma)
     made = Optimisation(network.to(device), loss.to(device), config.learner, config.run.seed)
     # A user's torso or head may mix samples, as BatchNorm does, or draw random numbers.
     is_ours = not any(map(plugins.is_path, (settled(config.network.kind), config.head.kind)))

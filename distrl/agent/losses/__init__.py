@@ -5,6 +5,7 @@ from collections.abc import Callable
 from distrl import plugins
 from distrl.agent.losses.loss import Batch, Loss, LossOutput
 from distrl.agent.losses.q_learning import QLearning, Sarsa
+from distrl.agent.losses.robot import Cloning, QTransformer
 from distrl.agent.network import QNetwork
 from distrl.config.schema import Learner
 from distrl.errors import InputError
@@ -14,10 +15,11 @@ __all__ = ["Batch", "Loss", "LossOutput", "make_loss"]
 # For each task's default loss, the losses that take the same batches.
 LOSSES: dict[str, dict[str, Callable[..., Loss]]] = {
     "q_learning": {"q_learning": QLearning, "sarsa": Sarsa},
+    "q_transformer": {"q_transformer": QTransformer, "cloning": Cloning},
 }
 
 
-def make_loss(config: Learner, default: str, online: QNetwork) -> Loss:
+def make_loss(config: Learner, default: str, online: QNetwork, gamma: float = Loss.gamma) -> Loss:
     """The loss that `learner.loss` names, or else the task's `default`, set up for the network."""
     name = config.loss or default
     if config.targets == "sarsa":
@@ -29,6 +31,6 @@ def make_loss(config: Learner, default: str, online: QNetwork) -> Loss:
         raise InputError(f"learner.loss={name} must make a distrl.Loss")
     if config.cql and not loss.reads_cql:
         raise InputError(f"the loss {name} has no conservative term; set learner.cql=0")
-    loss.settings = config
+    loss.settings, loss.gamma = config, gamma
     loss.setup(online)
     return loss

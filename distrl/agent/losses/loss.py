@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from distrl.agent.network import QNetwork
-from distrl.config.schema import Learner
+from distrl.config.schema import Learner, Replay
 
 # Named tensors of fixed shape, with a row for each sample, sorted by game. Every batch has `obs`
 # (encoded for the torso) and `game`. A batch of n-step transitions also has `action`, `reward`,
@@ -39,6 +39,7 @@ class Loss(nn.Module):
     reads_cql = False  # whether it has a conservative term, which `learner.cql` weighs
     interval = 0  # if set, `on_interval` is called after every this many updates
     settings = Learner()  # the run's, from just before `setup`
+    gamma = Replay().gamma  # the run's discount, likewise
 
     def setup(self, online: QNetwork) -> None:
         """Makes any parameters whose sizes depend on the network. It is called once."""

@@ -124,6 +124,7 @@ class Cloning(Loss):
 
     is_per_sample = True
     needs_target = False
+    reads_cql = True  # it has no use for the weight, but a preset's must not stand in its way
 
     def forward(self, online: QNetwork, target: QNetwork, batch: Batch) -> LossOutput:
         """The mean over dimensions of the cross-entropy."""
