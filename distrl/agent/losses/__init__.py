@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from distrl import plugins
-from distrl.agent.losses import wordle
+from distrl.agent.losses import robot, wordle
 from distrl.agent.losses.loss import Batch, Loss, LossOutput
 from distrl.agent.losses.q_learning import QLearning, Sarsa
 from distrl.agent.network import QNetwork
@@ -20,6 +20,7 @@ LOSSES: dict[str, dict[str, Callable[..., Loss]]] = {
         "cloning": wordle.Cloning,
         "filtered_cloning": wordle.FilteredCloning,
     },
+    "q_transformer": {"q_transformer": robot.QTransformer, "cloning": robot.Cloning},
 }
 
 
