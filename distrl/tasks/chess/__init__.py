@@ -1,0 +1,1 @@
+"""Chess without search: a network learns the values that Stockfish gives to moves."""
