@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from distrl.cli import datasets, making, probes, results, training
+from distrl.cli import chess, datasets, making, probes, results, training
 from distrl.errors import InputError, RunError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.add_typer(training.app)
 app.add_typer(results.app)
+app.add_typer(chess.app)
 datasets.app.add_typer(making.app)
 app.add_typer(datasets.app, name="dataset", no_args_is_help=True)
 app.add_typer(probes.app, name="probe", no_args_is_help=True)

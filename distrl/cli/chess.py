@@ -1,5 +1,6 @@
 """Commands for chess runs."""
 
+import json
 import sys
 from functools import partial
 from typing import TYPE_CHECKING
@@ -31,6 +32,17 @@ def puzzle_figures(policy: "Policy", path: str) -> dict[str, float]:
     from distrl.tasks.chess.puzzles import score_puzzles
 
     return score_puzzles(_of_chess(policy, "--puzzles").act, path)
+
+
+def print_puzzles(policy: "Policy", path: str, as_json: bool) -> None:
+    """Prints `puzzle_figures`, in words or under the key `puzzles`."""
+    figures = puzzle_figures(policy, path)
+    if as_json:
+        print(json.dumps({"puzzles": figures}))
+        return
+    print(f"Solved {figures.pop('solved'):.1%} of {figures.pop('count'):,} puzzles.")
+    for name, share in figures.items():
+        print(f"  {name.replace('_', ' ')}: {share:.1%}")
 
 
 def _of_chess(policy: "Policy", feature: str) -> "Policy":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from distrl.cli.chess import print_puzzles
 from distrl.cli.options import AsJson, Best, Episodes, Game, Seed, TrustCode
 from distrl.cli.printing import print_comparison, print_evaluation, say
 
@@ -24,8 +25,14 @@ def evaluate(
     best: Best = False,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
+    puzzles: Annotated[
+        str | None, Option(help="Chess: solve a CSV file of Lichess puzzles instead.")
+    ] = None,
 ) -> None:
     """Play a run's weights, and print the scores."""
+    if puzzles is not None:
+        print_puzzles(_policy(run_dir, best, trust_code), puzzles, as_json)
+        return
     result = _policy(run_dir, best, trust_code).evaluate(episodes, seed)
     if as_json:
         print(json.dumps(result))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from distrl import plugins
+from distrl.agent.losses.chess import Distillation, SampledDistillation
 from distrl.agent.losses.loss import Batch, Loss, LossOutput
 from distrl.agent.losses.q_learning import QLearning, Sarsa
 from distrl.agent.network import QNetwork
@@ -14,6 +15,7 @@ __all__ = ["Batch", "Loss", "LossOutput", "make_loss"]
 # For each task's default loss, the losses that take the same batches.
 LOSSES: dict[str, dict[str, Callable[..., Loss]]] = {
     "q_learning": {"q_learning": QLearning, "sarsa": Sarsa},
+    "distillation": {"distillation": Distillation, "sampled_distillation": SampledDistillation},
 }
 
 

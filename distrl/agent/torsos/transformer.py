@@ -1,5 +1,6 @@
 """The transformer (Vaswani et al. 2017) that Wordle, chess and the robot share."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -40,9 +41,20 @@ class _Layer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self._heads, -1))
         query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind()
-        attended = F.scaled_dot_product_attention(query, key, value, is_causal=self._causal)
+        attended = _attend(query, key, value, self._causal)
         x = x + self.mix(attended.transpose(1, 2).flatten(2))
         return x + self.down(F.gelu(self.up(self.mlp_norm(x))))
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, causal: bool) -> Tensor:
+    """Scaled dot-product attention, over (B, heads, tokens, size) tensors."""
+    if not (query.is_cpu and query.dtype == torch.bfloat16):
+        return F.scaled_dot_product_attention(query, key, value, is_causal=causal)
+    # With its backward pass, the CPU's fused kernel takes 3 to 8 times as long as this.
+    scores = query @ key.mT * query.shape[-1] ** -0.5
+    if causal:
+        scores = scores + scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
+    return scores.softmax(-1) @ value
 
 
 def make_transformer(config: Network, causal: bool) -> Transformer:

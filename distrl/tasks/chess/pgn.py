@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from distrl.errors import InputError
@@ -20,7 +21,8 @@ _TOKEN = re.compile(
     | (?P<result>1-0|0-1|1/2(?:-1/2)?|½-½|\*) | (?P<bracket>[()]) | (?P<word>[^\s.…{}();$*\[]+)""",
     re.VERBOSE,
 )
-_IS_MOVE = re.compile(r"[a-h][1-8]|^[O0o]-?[O0o]|^(?:--|Z0|@@@@)$")  # the last are null moves
+_IS_MOVE = re.compile(r"[a-h][1-8]|^[O0o]-?[O0o]")
+_NULL_MOVES = {"--", "Z0", "@@@@"}
 _CASTLING = re.compile(r"[O0o]-?[O0o](-?[O0o])?(?!\w)")
 _SAN = re.compile(r"([KQRBNP]?)([a-h]?)([1-8]?)[-x:]?([a-h][1-8])(?:[=/]?([QRBNqrbn]))?e?(?![\w@])")
 _FIGURINES = str.maketrans("♔♕♖♗♘♙♚♛♜♝♞♟–×", "KQRBNPKQRBNP-x")  # noqa: RUF001
@@ -37,13 +39,16 @@ class Game:
     moves: list[str] = field(default_factory=list)
 
     def positions(self) -> list[Position]:
-        """The position before each move. Raises `InputError` if it is not a game of chess."""
+        """The position before each move, up to any null move.
+
+        Raises `InputError` if it is not a game of chess.
+        """
         if (variant := self.tags.get("variant", "")).lower() not in _STANDARD:
             raise InputError(f"it is of the variant {variant[:40]!r}")
         positions = [Position.of(self.tags.get("fen") or START)]
-        for written in self.moves:
+        for written in takewhile(lambda move: move not in _NULL_MOVES, self.moves):
             positions.append(positions[-1].after(_to_uci(positions[-1], written)))
-        return positions[: max(1, len(self.moves))] if positions[0].moves else []
+        return (positions[:-1] or positions) if positions[0].moves else []
 
     @property
     def checksum(self) -> int:
@@ -105,7 +110,8 @@ def _parsed(path: str) -> Iterator[Game]:
         for token in _TOKEN.finditer(line):
             if word := token["word"]:
                 word = word.translate(_FIGURINES)
-                if not depth and len(game.moves) < _MOST_PLIES and _IS_MOVE.search(word):
+                is_move = word in _NULL_MOVES or _IS_MOVE.search(word)
+                if is_move and not depth and len(game.moves) < _MOST_PLIES:
                     game.moves.append(word)
             elif token["tag"]:
                 if game.moves or token["tag"].lower() in game.tags:  # the last had no result

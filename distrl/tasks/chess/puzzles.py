@@ -25,7 +25,7 @@ class Puzzle(NamedTuple):
 
 
 def score_puzzles(act: Act, path: str | PathLike[str]) -> dict[str, float]:
-    """How many `puzzles` the file has, and the share `solved`, overall and by rating.
+    """The share of the file's puzzles that is `solved`, their `count`, and the shares by rating.
 
     By the rule of Ruoss et al. 2024, every move must be the listed one, except that a move which
     mates at once always solves the puzzle.
@@ -40,7 +40,7 @@ def score_puzzles(act: Act, path: str | PathLike[str]) -> dict[str, float]:
                 solved[band] += 1
     if not tried:
         raise InputError(f"{path} has no puzzles")
-    figures = {"solved": solved.total() / tried.total(), "puzzles": tried.total()}
+    figures = {"solved": solved.total() / tried.total(), "count": tried.total()}
     for band in sorted(band for band in tried if band is not None):
         figures[f"solved_rated_{band}_to_{band + _RATING_BAND - 1}"] = solved[band] / tried[band]
     return figures
