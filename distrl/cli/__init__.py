@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from distrl.cli import datasets, making, operating, probes, results, training
+from distrl.cli import chess, datasets, making, operating, probes, results, training
 from distrl.errors import InputError, RunError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.add_typer(training.app)
 app.add_typer(operating.app)
 app.add_typer(results.app)
+app.add_typer(chess.app)
 datasets.app.add_typer(making.app)
 app.add_typer(datasets.app, name="dataset", no_args_is_help=True)
 app.add_typer(probes.app, name="probe", no_args_is_help=True)

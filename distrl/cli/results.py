@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from distrl.cli.chess import print_puzzles
 from distrl.cli.options import AsJson, Best, Episodes, Game, Seed, Step, TrustCode
 from distrl.cli.printing import describe_unfinished, print_comparison, print_evaluation, say
 from distrl.runtime.allocator import keep_freed_memory
@@ -49,12 +50,18 @@ def evaluate(
     cores: Annotated[int | None, Option(min=1, help="The most to use. Default: all.")] = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
+    puzzles: Annotated[
+        str | None, Option(help="Chess: solve a CSV file of Lichess puzzles instead.")
+    ] = None,
 ) -> None:
     """Play a run's weights, and print the scores. After Ctrl-C, print those so far."""
     from distrl.evaluation import EvaluationInterrupt
 
     keep_freed_memory()
     policy, status = _policy(run_dir, best, step, trust_code), 0
+    if puzzles is not None:
+        print_puzzles(policy, puzzles, as_json)
+        return
     try:
         result = policy.evaluate(
             episodes,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from distrl import plugins
-from distrl.agent.losses import robot, wordle
+from distrl.agent.losses import chess, robot, wordle
 from distrl.agent.losses.loss import Batch, Loss, LossOutput
 from distrl.agent.losses.q_learning import QLearning, Sarsa
 from distrl.agent.network import QNetwork
@@ -21,6 +21,7 @@ LOSSES: dict[str, dict[str, Callable[..., Loss]]] = {
         "filtered_cloning": wordle.FilteredCloning,
     },
     "q_transformer": {"q_transformer": robot.QTransformer, "cloning": robot.Cloning},
+    "distillation": {"distillation": chess.Distillation, "sampled_distillation": chess.SampledDistillation},
 }
 
 
