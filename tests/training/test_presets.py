@@ -13,7 +13,8 @@ from tests.support import LOCAL
 LARGE = [name for name in presets.names() if name.startswith(("paper", "atari", "dqn", "offline"))]
 SMALL = ["replay.warmup=40", "replay.capacity=4000", "replay.samples_per_step=1", "actors.envs=1"]
 SMALL += ["learner.batch_size=4", "eval.episodes=0"]
-FEW_GAMES = {"atari40": "qbert", "atari57": "pong", "paper-variants": "asteroids_m1_d3"}
+FEW_GAMES = {"atari26": "hero", "atari40": "qbert", "atari57": "pong"}
+FEW_GAMES["paper-variants"] = "asteroids_m1_d3"
 
 
 @pytest.mark.parametrize("preset", LARGE)
