@@ -23,6 +23,9 @@ bench: .venv/.installed-bench
 	$(BIN)/python -m tests.benchmarks.replay
 	$(BIN)/python -m tests.benchmarks.width --every 8
 	$(BIN)/python -m tests.benchmarks.chores
+	$(BIN)/python -m tests.benchmarks.planning
+	$(BIN)/python -m tests.benchmarks.evaluation
+	$(BIN)/python -m tests.benchmarks.gym_envs
 	$(BIN)/python -m tests.benchmarks.tabular
 	$(BIN)/python -m tests.benchmarks.offline
 

@@ -21,7 +21,7 @@ from distrl.experience import Arrays, QFunction
 from distrl.metrics.progress import Progress, Status, brief_scores
 from distrl.runtime.machine import this_machine
 from distrl.runtime.processes import share_jobs
-from distrl.runtime.threads import torch_threads
+from distrl.threads import torch_threads
 from distrl.scores import AGGREGATES, mean_of, over_episodes
 from distrl.tasks.evaluation import Evaluation, Quota
 from distrl.tasks.lookup import make_task

@@ -12,6 +12,7 @@ from distrl.agent.networks import make_network
 from distrl.config.schema import Head, Network
 from distrl.experience import Arrays
 from distrl.tasks.spec import TaskSpec
+from distrl.threads import torch_threads
 
 
 class Greedy:
@@ -63,9 +64,5 @@ def cpu_seconds(spec: TaskSpec, network: Network, head: Head, precision: str | N
     """Measures how long one core takes to find the Q-values of 16 observations."""
     greedy, layout = Greedy(spec, network, head, "cpu", precision), spec.observation
     batch = layout.frames(16, layout.history), np.zeros(16, np.int64)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with torch_threads(1):
         return min(timeit.repeat(lambda: greedy.submit(*batch)(), number=1, repeat=5))
-    finally:
-        torch.set_num_threads(threads)

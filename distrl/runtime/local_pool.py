@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
 from distrl.runtime.pool import Lost, Placement, RoleSpec, fixed_plan
 from distrl.runtime.pulse import PULSE
 from distrl.runtime.worker import Reply, Worker, value_of
+from distrl.threads import torch_threads
 
 T = TypeVar("T")
 
@@ -66,10 +67,5 @@ class LocalPool:
 @contextmanager
 def local_pool(threads: int | None) -> Iterator[LocalPool]:
     """A pool whose roles use this many of torch's threads. The caller's number is restored."""
-    with ExitStack() as stack:
-        if threads:
-            import torch
-
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(threads)
+    with torch_threads(threads) if threads else nullcontext():
         yield LocalPool()

@@ -101,7 +101,7 @@ def _stored_spec(store: Store, config: Config, datasets: list[Dataset]) -> TaskS
     if checkpoint is None and datasets:
         return datasets[0].manifest.tasks
     if checkpoint is None and config.run.init_from is not None:
-        with reading(source := open_store(config.run.init_from)):
+        with reading(source := open_store(WeightsName.of(config.run.init_from).location)):
             checkpoint = Checkpoints(source).peek()
     return checkpoint.spec if checkpoint else None
 

@@ -47,7 +47,7 @@ def refuse_game(source: Source, overrides: Sequence[str]) -> None:
     if catalog.rom_of(game).removesuffix("_variants") in catalog.ACTIONS or game in catalog.SUITES:
         preset = "pong"
     elif source.lower() in gymnasium_ids:
-        preset, game = "cartpole", gymnasium_ids[source.lower()]
+        preset, game = "gym", gymnasium_ids[source.lower()]
     else:
         return
     command = shlex.join(["distrl", "train", preset, f"env.games={game}", *overrides])

@@ -32,10 +32,10 @@ def bare_seconds(game):
     return (time.perf_counter() - started) / actions.size
 
 
-def bare(cores):
+def bare(cores, games=GAMES):
     """Steps/s with a process on every core, and no waiting for one another."""
     with multiprocessing.get_context("spawn").Pool(cores) as pool:
-        return cores / np.mean(pool.map(bare_seconds, GAMES, chunksize=1))
+        return cores / np.mean(pool.map(bare_seconds, games, chunksize=1))
 
 
 def actor_speed(index, count, threads):

@@ -2,33 +2,21 @@
 
 import argparse
 import json
-import multiprocessing
 import resource
 import tempfile
 import time
 
-import numpy as np
-
 from distrl.runtime.machine import this_machine
-from tests.benchmarks.actors import bare_seconds
+from distrl.tasks.atari.catalog import SUITES
+from tests.benchmarks.actors import bare
 from tests.benchmarks.measuring import emulator
 from tests.support import distrl
 
-GAMES = """
-alien amidar assault asterix bank_heist battle_zone boxing breakout chopper_command crazy_climber
-demon_attack freeway frostbite gopher hero jamesbond kangaroo krull kung_fu_master ms_pacman pong
-private_eye qbert road_runner seaquest up_n_down
-""".split()  # noqa: SIM905
-
-
-def bare(cores):
-    """Steps/s with a process on every core, and no waiting for one another."""
-    with multiprocessing.get_context("spawn").Pool(cores) as pool:
-        return cores / np.mean(pool.map(bare_seconds, GAMES, chunksize=1))
+GAMES = SUITES["atari26"]
 
 
 def briefly_trained(run_dir):
-    settings = [f"env.games={','.join(GAMES)}", "run.steps=20_000", "eval.episodes=0"]
+    settings = ["env.games=atari26", "run.steps=20_000", "eval.episodes=0"]
     done = distrl("train", "pong", *settings, "--run-dir", run_dir)
     assert done.returncode == 0, done.stderr
     return run_dir
@@ -54,7 +42,7 @@ if __name__ == "__main__":
     rate, busy = steps / seconds, cpu / seconds / cores
     print(f"distrl eval: {steps:,} steps in {seconds:.0f} s, {rate:,.0f} steps/s, {busy:.0%} busy")
     for name, speed in {
-        "a process on each core": bare(cores),
+        "a process on each core": bare(cores, GAMES),
         "one vector env with a thread on each core": emulator(cores, 13, GAMES, envs_per_core=4),
     }.items():
         print(f"the bare emulator, {name}: {speed:,.0f} steps/s; eval has {rate / speed:.0%}")

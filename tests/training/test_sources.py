@@ -53,7 +53,7 @@ def test_a_directory_that_names_code_needs_trust(tmp_path):
     [
         ("breakout", "distrl train pong env.games=breakout run.seed=1\n"),
         ("ALE/MsPacman-v5", "distrl train pong env.games=ms_pacman run.seed=1\n"),
-        ("acrobot-v1", "distrl train cartpole env.games=Acrobot-v1 run.seed=1\n"),
+        ("acrobot-v1", "distrl train gym env.games=Acrobot-v1 run.seed=1\n"),
         ("quikstart", "did you mean 'quickstart'"),
         (".", "is not a run directory"),
     ],
