@@ -118,6 +118,8 @@ def evaluate(
     device, processes = _placement(agent, device, cores)
     jobs = _jobs(games, protocol, agent.nbytes > _LARGE_NETWORK_BYTES)
     player = _Player(agent, protocol, device)
+    for game in games:  # so that a missing ROM is refused before any other game is played
+        player.task.prepare_game(game)
     tally = _Tally(player.task, games, protocol.episodes, len(jobs))
     # The loss plays no part, and the user may not have trusted it.
     playing = agent.config.with_values(learner={"loss": None})

@@ -105,8 +105,13 @@ class Task(ABC):
         """Makes one chunk's data, on any node."""
         raise NotImplementedError
 
-    def prepare_envs(self) -> None:  # noqa: B027
+    def prepare_envs(self) -> None:
         """Reads any of the user's files that the envs need, or raises `InputError`."""
+        for game in range(len(self.spec.games)):
+            self.prepare_game(game)
+
+    def prepare_game(self, game: int) -> None:  # noqa: B027
+        """Does what `prepare_envs` does, for one game."""
 
     def make_single_env(self, seed: int) -> Any:
         """One env of the first game, with Gymnasium's `reset`, `step` and `close`."""

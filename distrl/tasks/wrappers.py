@@ -60,4 +60,9 @@ def _apply(name: str, env: gymnasium.Env, arguments: dict[str, Any]) -> gymnasiu
         raise InputError(f"the wrapper {name} failed: {cause}{hint}") from error
     if not isinstance(result, gymnasium.Env):
         raise InputError(f"the wrapper {name} returned {type(result).__name__}, and not an env")
+    if getattr(result, "update_running_mean", False):
+        raise InputError(
+            f"the wrapper {name} carries state from one episode to the next, which is not kept "
+            "with the weights; remove it, or give it fixed statistics"
+        )
     return result

@@ -65,6 +65,7 @@ def test_wrappers_act_as_they_do_around_gymnasiums_preprocessing():
         ({"wrappers": f"{MINE}:sliders"}, "discrete actions"),
         ({"wrappers": "gymnasium.wrappers:TimeLimit"}, "env.wrapper_kwargs gives it arguments"),
         ({"wrappers": f"{MINE}:Bonus", "wrapper_kwargs": {"Bonus.points": "a"}}, "TypeError"),
+        ({"wrappers": "gymnasium.wrappers:NormalizeReward"}, "carries state"),
         ({"wrapper_kwargs": {"Bonus.points": 1}}, "not an argument of one of env.wrappers"),
     ],
 )
@@ -82,6 +83,16 @@ def test_full_actions_and_noops_equal_gymnasiums(threads):
         step, _ = ours.step(np.array([action]))
         np.testing.assert_array_equal(step.observations[0], theirs.step(action)[0])
     assert ours.step(np.array([0]))[0].ends[0] == TRUNCATED  # the idle frame counts
+
+
+@pytest.mark.parametrize(("game", "name"), [("qbert", "Qbert"), ("double_dunk", "DoubleDunk")])
+def test_noops_leave_the_game_where_gymnasiums_do(game, name):
+    """Double Dunk's reset takes frames of its own."""
+    ours, theirs = AtariGame(game, Env(sticky=0, noops=30), 0), preprocessed(name, noops=30)
+    ours.np_random, theirs.unwrapped.np_random = np.random.default_rng(1), np.random.default_rng(1)
+    (frame, info), (expected, expected_info) = ours.reset(), theirs.reset()
+    np.testing.assert_array_equal(frame, expected)
+    assert info["episode_frame_number"] == expected_info["episode_frame_number"] > 1
 
 
 def test_noops_run_from_one_to_the_setting():
@@ -141,6 +152,14 @@ def test_a_legacy_game_is_played_only_on_the_legacy_rom(recoloured, monkeypatch)
     with pytest.raises(InputError, match=r"Pong\.BIN is another ROM"):
         first_picture(make_task(config))
     assert len(roms.needing_legacy_roms(describe(Env(games="atari57,atari40")).games)) == 15
+
+
+def test_legacy_roms_takes_suites_and_refuses_other_names():
+    assert roms.own_rom("pong", Env(legacy_roms="atari26")) is None  # its ROM has not changed
+    with pytest.raises(InputError, match="scored only on that ROM"):
+        roms.own_rom("amidar", Env(legacy_roms="atari26"))
+    with pytest.raises(InputError, match="no game is called 'amidr'; try 'amidar'"):
+        roms.own_rom("amidar", Env(legacy_roms="amidr"))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """The user's own ROMs, and the legacy ROMs on which the published offline data was played.
 
-legacy_roms.csv has the MD5 of each playable ROM of atari-py 0.2.5 that differs from ALE's.
-`looks_different` marks those whose screens differ in 5% of their pixels or more.
+legacy_roms.csv has the MD5 of each ROM in the wheel of atari-py 0.2.5 that differs from ale-py
+0.12's, except defender.bin, which ALE cannot start. `looks_different` marks those on which 4% or
+more of a frame's pixels differ. On the others, under 1% do. Both are means over 150 random steps.
 """
 
 import csv
@@ -17,7 +18,7 @@ from pathlib import Path
 import ale_py
 
 from distrl.config.schema import Env
-from distrl.errors import InputError
+from distrl.errors import InputError, nearest
 from distrl.tasks.atari import catalog
 
 _ROWS = list(csv.DictReader(Path(__file__).with_name("legacy_roms.csv").read_text().splitlines()))
@@ -25,6 +26,7 @@ _LEGACY_MD5 = {row["game"]: row["md5"] for row in _ROWS}
 _LOOK_DIFFERENT = {row["game"] for row in _ROWS if row["looks_different"]}
 _VARIABLE = "DISTRL_ROMS"
 _MOST_BYTES, _TRIAL_SECONDS = 1 << 20, 20
+# Fails if the ROM does not start, or if ALE knows it as another game.
 _TRIAL = """
 import pathlib, sys, ale_py
 path = pathlib.Path(sys.argv[1])
@@ -50,9 +52,8 @@ def own_rom(game: str, config: Env) -> bytes | None:
     rom, folder = catalog.rom_of(game), os.environ.get(_VARIABLE) or config.roms
     path = _files_in(folder).get(rom) if folder else None
     data = _read(path) if path else None
-    md5 = hashlib.md5(data or b"", usedforsecurity=False).hexdigest()
-    legacy = {catalog.rom_of(catalog.canonical(name)) for name in config.legacy_roms}
-    if rom in legacy and md5 != _LEGACY_MD5.get(rom, md5):
+    is_legacy = data is not None and _md5(data) == _LEGACY_MD5.get(rom)
+    if rom in _required_legacy_roms(config) and not is_legacy:
         found = f"{path} is another ROM. " if path else ""
         raise InputError(
             f"{game}'s data was played on the ROM of atari-py 0.2.5, which looks different from "
@@ -62,9 +63,24 @@ def own_rom(game: str, config: Env) -> bytes | None:
         )
     if data is None or data == Path(str(ale_py.roms.get_rom_path(rom))).read_bytes():
         return None
-    if md5 != _LEGACY_MD5.get(rom) and not _can_start(rom, data):
+    if not (is_legacy or _can_start(rom, data)):
         raise InputError(f"ALE cannot start {path} as {rom}; without that file, it plays its own")
     return data
+
+
+def _required_legacy_roms(config: Env) -> set[str]:
+    """The ROMs that `env.legacy_roms` names, less those that are the same as ALE's."""
+    roms = set()
+    for name in map(catalog.canonical, config.legacy_roms):
+        roms |= set(map(catalog.rom_of, catalog.SUITES.get(name, [name])))
+    if unknown := roms - catalog.ACTIONS.keys():
+        guess = nearest(min(unknown), catalog.ACTIONS)
+        raise InputError(f"env.legacy_roms: no game is called {min(unknown)!r}; try {guess!r}")
+    return roms & _LEGACY_MD5.keys()
+
+
+def _md5(data: bytes) -> str:
+    return hashlib.md5(data, usedforsecurity=False).hexdigest()
 
 
 def _files_in(folder: str) -> dict[str, Path]:
@@ -96,7 +112,7 @@ def _can_start(rom: str, data: bytes) -> bool:
     """Tries the ROM in another process, since on a bad one ALE exits or never returns."""
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, f"{rom}.bin")).write_bytes(data)
-        command, quiet = [sys.executable, "-P", "-c", _TRIAL, path], subprocess.DEVNULL
+        command, quiet = [sys.executable, "-P", "-c", _TRIAL, str(path)], subprocess.DEVNULL
         try:
             subprocess.run(command, stdout=quiet, stderr=quiet, timeout=_TRIAL_SECONDS, check=True)
         except subprocess.SubprocessError:

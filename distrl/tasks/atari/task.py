@@ -8,14 +8,14 @@ import numpy as np
 from distrl.config.schema import Env
 from distrl.errors import InputError
 from distrl.tasks.atari import catalog, emulator
-from distrl.tasks.atari.game import ALL_ACTIONS
+from distrl.tasks.atari.game import ALL_ACTIONS, FRAME_SHAPE, load
 from distrl.tasks.atari.roms import own_rom
 from distrl.tasks.atari.vector_env import AtariEnvs, can_play
 from distrl.tasks.spaces import GameSpaces, Space
-from distrl.tasks.spec import SCREEN_SIDE, TaskSpec
+from distrl.tasks.spec import TaskSpec
 from distrl.tasks.task import Envs, Task
 
-_STACK = (4, SCREEN_SIDE, SCREEN_SIDE)
+_STACK = (4, *FRAME_SHAPE)
 
 
 class AtariTask(Task):
@@ -43,10 +43,9 @@ class AtariTask(Task):
             return [emulator.Emulator(name, self.config, seed, rom) for seed in seeds.tolist()]
         return [AtariEnvs(name, self.config, seeds, min(len(seeds), threads))]
 
-    def prepare_envs(self) -> None:
-        """Reads the user's ROMs, which then travel with the task to nodes that lack the files."""
-        for name in self.spec.games:
-            self._own_rom(name)
+    def prepare_game(self, game: int) -> None:
+        """Reads the user's ROM, which then travels with the task to nodes that lack the file."""
+        self._own_rom(self.spec.games[game])
 
     def own_spaces(self, game: int) -> GameSpaces:
         """Stacks as Gymnasium's `AtariPreprocessing` and `FrameStackObservation` give them."""
@@ -71,7 +70,7 @@ class AtariTask(Task):
             return super().action_names(game)
         actions = ALL_ACTIONS
         if not self.config.full_actions:
-            actions = emulator.load(catalog.rom_of(self.spec.games[game])).getMinimalActionSet()
+            actions = load(catalog.rom_of(self.spec.games[game])).getMinimalActionSet()
         return [action.name.lower() for action in actions]
 
     def normalised_scores(self, scores: Mapping[str, Any]) -> dict[str, Any]:

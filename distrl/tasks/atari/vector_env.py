@@ -80,6 +80,7 @@ class AtariEnvs:
 
     def _reset(self, **arguments: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Starts games. One that drew no no-ops starts again, since the usual least is one."""
+        observations: np.ndarray
         observations, info = self._envs.reset(**arguments)
         while self._has_noops and (again := info["episode_frame_number"] == 0).any():
             observations, info = self._envs.reset(options={"reset_mask": again})
