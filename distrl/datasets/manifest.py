@@ -10,7 +10,7 @@ from distrl.storage.sealed import sealed, unsealed
 from distrl.storage.tensors import DamagedError
 from distrl.tasks.spec import TaskSpec
 
-FORMAT = 2
+FORMAT = 3
 NAME = "dataset.json"
 UNFINISHED = ".importing"  # present from before an import's first file until after its last
 MAX_BYTES = 1 << 28  # of the manifest, of all index files together, and of each shard file

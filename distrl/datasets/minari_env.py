@@ -70,9 +70,10 @@ def check_frame_skip(spec: EnvSpec | None, game: str | None) -> None:
 
 def _rom(spec: EnvSpec | None, game: str | None) -> str | None:
     """The name of the Atari game or variant, if it is one."""
-    name = game or (spec.id if spec else "")
+    name = game or ""
+    # The id says nothing: anyone may register an env of their own as Tetris-v0.
     if spec and not game and str(spec.entry_point).endswith(":AtariEnv"):
-        name = str(spec.kwargs.get("game", name))
+        name = str(spec.kwargs.get("game", spec.id))
     name = catalog.canonical(re.sub(r"(Deterministic)?-v[04]$", "", name))
     return name if catalog.ACTIONS.get(catalog.rom_of(name)) else None
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from gymnasium import spaces
 
@@ -14,14 +13,13 @@ from distrl.datasets.minari_env import check_frame_skip, env_settings
 from distrl.errors import InputError
 from distrl.experience import TERMINATED, TRUNCATED
 from distrl.replay.logged import LoggedStep
-from distrl.tasks.atari.emulator import to_frame
+from distrl.tasks.atari.catalog import rom_of
+from distrl.tasks.atari.game import load, to_frame
 from distrl.tasks.gym.envs import check_finite, check_frames
 from distrl.tasks.gym.frames import frame_maker
 from distrl.tasks.lookup import describe
 from distrl.tasks.spaces import describe_space
 from distrl.tasks.spec import ACTION_MASK
-
-_SCREEN = (210, 160, 3)
 
 
 def find_data(source: str) -> Path | None:
@@ -79,7 +77,7 @@ class MinariSource:
         if not (isinstance(actions, spaces.Discrete) and actions.n == spec.actions[0]):
             return False
         if spec.observation.is_image:
-            return observations.shape == _SCREEN
+            return observations.shape == (*load(rom_of(spec.games[0])).getScreenDims(), 3)
         if spec.fields:
             logged = describe_space(observations, "its observation")
             return list(logged.leaves.items()) == list(spec.spaces[0].observation.leaves.items())
@@ -112,7 +110,7 @@ class MinariSource:
         for step in range(len(episode) + 1):
             obs = _row(episode.observations, step)
             if layout.is_image:
-                yield to_frame(cv2.cvtColor(obs, cv2.COLOR_RGB2GRAY))
+                yield to_frame(obs)
                 continue
             info = {} if masks is None else {ACTION_MASK: masks[step]}
             frame = np.asarray(make(obs, info, step == len(episode)))

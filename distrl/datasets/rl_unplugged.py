@@ -34,11 +34,13 @@ _PUBLISHED = re.compile(r"run_(\d{1,9})-(\d{5})-of-\d{5}")
 _PREPARED = re.compile(r"rlu_atari\w*-checkpoint_(\d{1,9})\.tfrecord-(\d{5})-of-(\d{5})")
 _DEPTH = 4  # from TFDS's data folder: the dataset, a game's run, a version, and a file
 _BLOCK_BYTES = 1 << 24  # in one request to a bucket
-# From byte 12 of a PNG: its size, 8 bits a pixel, and grey. Checked first, as it bounds the memory.
-_PNG_HEADER = b"IHDR" + b"".join(side.to_bytes(4) for side in FRAME_SHAPE) + b"\x08\x00"
+# A PNG gives its size from byte 12 on. That is checked before decoding, to bound the memory.
+_PNG_SIZE = b"IHDR" + b"".join(side.to_bytes(4) for side in FRAME_SHAPE)
 
 
 class _File(NamedTuple):
+    """One file of episodes, as it was published or as TFDS prepared it."""
+
     game: str
     run: int
     checkpoint: int  # which million of the run's steps it is from
@@ -91,26 +93,25 @@ def _list_files(source: str) -> list[_File]:
         system, root = _file_system(source)
         for path in map(PurePosixPath, system.find(root, maxdepth=_DEPTH)):
             if match := _PUBLISHED.fullmatch(path.name):
-                game, (run, checkpoint) = path.parent.name, map(int, match.groups())
-                files.append(_File(_game(game, path), run, checkpoint, 0, 1, False, str(path)))
+                game = _game(path.parent.name, str(path))
+                run, checkpoint = map(int, match.groups())
+                files.append(_File(game, run, checkpoint, 0, 1, False, str(path)))
             elif match := _PREPARED.fullmatch(path.name):
                 if path.parent not in configs:
                     configs[path.parent] = _game_and_run(system, path.parent)
-                (game, run), (checkpoint, shard, of) = (
-                    configs[path.parent],
-                    map(int, match.groups()),
-                )
-                files.append(_File(_game(game, path), run, checkpoint, shard, of, True, str(path)))
+                game, run = configs[path.parent]
+                checkpoint, shard, shards = map(int, match.groups())
+                files.append(_File(game, run, checkpoint, shard, shards, True, str(path)))
     return sorted(files)
 
 
 def _game_and_run(system: Any, folder: PurePosixPath) -> tuple[str, int]:
     with _reading(path := str(folder / "dataset_info.json")):
         game, run = json.loads(system.cat_file(path))["configName"].split("_run_")
-        return game, int(run)
+        return _game(game, path), int(run)
 
 
-def _game(name: str, path: PurePosixPath) -> str:
+def _game(name: str, path: str) -> str:
     if (game := catalog.canonical(name)) not in catalog.ACTIONS:
         raise InputError(f"{path} is filed under {name!r}, which must be a game, such as Pong")
     return game
@@ -128,9 +129,9 @@ def _chosen(
         if not (own := [file for file in files if file.game == game]):
             held = ", ".join(dict.fromkeys(file.game for file in files))
             raise InputError(f"{source} has no {game}; it has {held}")
-        own = [file for file in own if checkpoints is None or file.checkpoint < checkpoints]
-        for run in sorted(runs) or [own[0].run if own else 1]:
-            if not (of_run := [file for file in own if file.run == run]):
+        early = [file for file in own if checkpoints is None or file.checkpoint < checkpoints]
+        for run in sorted(runs) or [own[0].run]:
+            if not (of_run := [file for file in early if file.run == run]):
                 raise InputError(f"{source} has none of the chosen files of {game}'s run {run}")
             chosen += of_run
     found = Counter((file.game, file.run, file.checkpoint) for file in chosen)
@@ -152,7 +153,8 @@ def _steps(source: str, file: _File, actions: int) -> Iterator[LoggedStep]:
             yield from _episode(tfrecord.Example(record), file.is_prepared, actions)
 
 
-def _episode(example: tfrecord.Example, is_prepared: bool, choices: int) -> Iterator[LoggedStep]:
+def _episode(example: tfrecord.Example, is_prepared: bool, count: int) -> Iterator[LoggedStep]:
+    """The steps of one record, of a game that has `count` actions."""
     if is_prepared:
         images, actions = example.strings("steps/observation"), example.integers("steps/action")
         rewards, terminal = example.floats("steps/reward"), example.integers("steps/is_terminal")
@@ -161,7 +163,7 @@ def _episode(example: tfrecord.Example, is_prepared: bool, choices: int) -> Iter
         rewards, terminal = example.floats("unclipped_rewards"), example.floats("discounts") == 0
     if not len(images) == len(actions) == len(rewards) == len(terminal) > 0:
         raise ValueError("an episode's lists are empty, or differ in length")
-    if not ((actions >= 0) & (actions < choices)).all():
+    if not ((actions >= 0) & (actions < count)).all():
         raise ValueError("it has actions that its game lacks")
     if not np.isfinite(rewards).all():
         raise ValueError("it has rewards that are not finite")
@@ -169,18 +171,18 @@ def _episode(example: tfrecord.Example, is_prepared: bool, choices: int) -> Iter
     first[-1] = frame = _decoded(images[0])
     # The frame after the last step is not stored. After a terminal step it is never used, so that
     # step and its reward are kept. Any other last step is dropped.
-    count = len(images) if terminal[-1] else len(images) - 1
+    kept = len(images) if terminal[-1] else len(images) - 1
     last_ends = TERMINATED if terminal[-1] else TRUNCATED
-    for step, action, reward in zip(range(count), actions.tolist(), rewards.tolist(), strict=False):
+    for step, action, reward in zip(range(kept), actions.tolist(), rewards.tolist(), strict=False):
         if step + 1 < len(images):
             frame = _decoded(images[step + 1])
-        ends = last_ends if step == count - 1 else 0
+        ends = last_ends if step == kept - 1 else 0
         yield LoggedStep(first, action, reward, frame, ends, cut=ends == TRUNCATED)
 
 
 def _decoded(png: memoryview) -> np.ndarray:
-    is_frame = png[12:26] == _PNG_HEADER
+    is_frame = png[12:24] == _PNG_SIZE
     frame = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_GRAYSCALE) if is_frame else None
     if frame is None:
-        raise ValueError("an observation is not a grey 84x84 PNG")
+        raise ValueError("an observation is not an 84x84 PNG")
     return frame

@@ -46,8 +46,8 @@ def train(
 ) -> dict[str, Any]:
     """Trains a preset or a YAML file, resuming `run_dir` if it holds this run. Returns its summary.
 
-    `source` may also be a run directory, which resumes with its saved settings. Code of the
-    user's that they name is then imported only with `trust_code`.
+    `source` may also be a run directory, which resumes with its saved settings. Code that is
+    named only by those, or by a dataset, is imported only with `trust_code`.
 
     Raises `InputError` for bad input and `RunError` if the run fails. After Ctrl-C or SIGTERM it
     saves, and then lets the signal take its usual course.

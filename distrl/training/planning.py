@@ -52,8 +52,8 @@ def plan(
     """Loads and checks the settings. It changes nothing, and raises `InputError` for bad input.
 
     `code` is for a process that was sent the user's code without its files. With `use_saved`, a
-    run that resumes keeps the settings that the user does not give. If `source` is a run
-    directory, the user's code that it names is imported only with `trust_code`.
+    run that resumes keeps the settings that the user does not give. Code that is named only by a
+    dataset, or by a run directory as `source`, is imported only with `trust_code`.
     """
     if not isinstance(source, Config) and is_run_directory(source):
         run = SavedRun(source, run_dir)
@@ -68,7 +68,7 @@ def plan(
     if UNSET in config.data.paths:
         raise InputError(f"{source} trains offline; set data.paths to datasets, or recorded runs")
     datasets = [Dataset(path) for path in config.data.paths]
-    asked = config = with_logged_env(config, datasets)
+    asked = config = with_logged_env(config, datasets, trust_code)
     task = make_task(config.env, describe(config.env, _stored_spec(store, config, datasets)))
     config = resolve_for_task(config, task)
     task.config = config.env

@@ -1,5 +1,7 @@
 import gzip
 import json
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import cv2
@@ -236,9 +238,6 @@ import_dataset(sys.argv[1], sys.argv[1] + "/out", "pong", 3)
 
 @pytest.mark.parametrize("last_file", ["000000001.safetensors", "dataset.json"])
 def test_a_killed_import_can_be_retried_unless_the_user_has_added_files(logs, last_file):
-    import subprocess
-    import sys
-
     command = [sys.executable, "-c", KILLED_IMPORT, logs, last_file]
     assert subprocess.run(command, cwd=support.ROOT).returncode == -9
     (notes := logs / "out/notes.txt").write_text("mine")

@@ -13,6 +13,7 @@ from distrl.datasets.dataset import Dataset
 from distrl.datasets.recorder import Recorder
 from distrl.experience import Segments
 from distrl.storage.checkpoints import Checkpoints
+from distrl.storage.sealed import sealed
 from distrl.storage.stores import open_store
 from distrl.storage.writer import Writer
 from tests.support import ROOT
@@ -131,3 +132,11 @@ def test_a_bad_index_file_is_refused_by_name(spoil, message, tmp_path):
     spoil(shutil.copytree(FORMAT_2, tmp_path / "data") / "index-000000002.json")
     with pytest.raises(distrl.InputError, match=rf"index-000000002\.json {message}"):
         Dataset(tmp_path / "data")
+
+
+def test_a_later_format_is_refused_before_its_new_keys_are(tmp_path):
+    fields = Dataset(FORMAT_2).manifest.model_dump(mode="json")
+    fields["env"]["new"] = True
+    (tmp_path / "dataset.json").write_bytes(sealed(fields | {"format": 4}))
+    with pytest.raises(distrl.InputError, match="format 4, and this distrl reads up to 3"):
+        Dataset(tmp_path)

@@ -11,10 +11,12 @@ from distrl.datasets import importing, parts, recorder
 from distrl.datasets.dataset import Dataset
 from distrl.datasets.importing import import_dataset
 from distrl.datasets.sources import Choices
+from distrl.tasks.atari.task import AtariTask
 from distrl.training.planning import plan
 from tests import support
 from tests.datasets.make_rl_unplugged import FIXTURE, episodes
 from tests.datasets.test_importing import transitions
+from tests.datasets.test_offline import OFFLINE
 
 PONG = "tfds/rlu_atari_checkpoints_ordered/Pong_run_1/1.1.0"
 SHARD = f"{PONG}/rlu_atari_checkpoints_ordered-checkpoint_01.tfrecord-00001-of-00002"
@@ -110,6 +112,11 @@ def test_bad_files_are_refused_by_name(tmp_path, name, spoil, message):
     assert {path.name for path in tmp_path.glob("out/*")} <= {".lock"}
 
 
+def test_a_saved_dataset_of_format_3_opens():
+    assert_holds(saved := support.ROOT / "tests/fixtures/dataset-3/rl-unplugged", 0, "BankHeist")
+    assert Dataset(saved).manifest.env.legacy_roms == ("bank_heist",)
+
+
 def test_choices_that_the_files_lack_are_refused(tmp_path):
     with pytest.raises(distrl.InputError, match="has no amidar; it has bank_heist, pong"):
         import_dataset(FIXTURE / "tfds", tmp_path, "atari40", 3)
@@ -117,12 +124,17 @@ def test_choices_that_the_files_lack_are_refused(tmp_path):
         import_dataset(FIXTURE / "tfds", tmp_path, None, 3, Choices(runs=(2,)))
 
 
-def test_a_game_of_the_legacy_roms_is_not_scored_without_them(tmp_path):
+def test_a_game_of_the_legacy_roms_is_not_scored_without_them(tmp_path, monkeypatch):
     import_dataset(FIXTURE / PONG, tmp_path / "pong", None, 3)
     import_dataset(FIXTURE / "tfds", tmp_path / "bank", "BankHeist", 3)
     paths = f"data.paths={tmp_path / 'pong'},{tmp_path / 'bank'}"
     with pytest.raises(distrl.InputError, match="bank_heist's data was played on the ROM of"):
         plan("offline", [paths], tmp_path / "run")
     assert plan("offline", [f"data.paths={tmp_path / 'pong'}"], tmp_path / "run")
-    unscored = plan("offline", [paths, "eval.episodes=0"], tmp_path / "run")
-    assert unscored.config.env.legacy_roms == ("bank_heist",)
+    small = ["run.steps=1", "learner.batch_size=8", "replay.capacity=1000", "env.max_frames=8"]
+    distrl.train("offline", [paths, *OFFLINE, *small, "eval.episodes=0"], tmp_path / "run")
+    policy = distrl.load(tmp_path / "run")
+    assert policy.evaluate(1, game="pong", cores=1)["scores"] == {"pong": 0}
+    monkeypatch.setattr(AtariTask, "make_envs", None)  # the refusal comes before any play
+    with pytest.raises(distrl.InputError, match="bank_heist's data was played on the ROM of"):
+        policy.evaluate(1, cores=1)
