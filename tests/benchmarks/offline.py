@@ -2,10 +2,13 @@
 
 import gzip
 import resource
+import struct
 import tempfile
 import time
 from pathlib import Path
 
+import cv2
+import google_crc32c
 import numpy as np
 
 from distrl.config.schema import Env
@@ -45,13 +48,51 @@ def dopamine_shard(folder, rows):
             np.save(file, array)
 
 
-def importing(folder):
-    dopamine_shard(folder, 1_000_000)
+def rl_unplugged_file(path, game, episodes):
+    """One episode of 1,000 real frames, repeated, in the layout of RL Unplugged's bucket."""
+
+    def field(number, data):  # as Protocol Buffers store bytes or a message
+        size, header = len(data), bytearray([number << 3 | 2])
+        while size >= 0x80:
+            header.append(size & 0x7F | 0x80)
+            size >>= 7
+        return bytes([*header, size]) + data
+
+    def with_checksum(data):  # as a TFRecord file stores a length or a record
+        crc = google_crc32c.value(data)
+        return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+    _, step = envs_of(game, 1)
+    images = [cv2.imencode(".png", step().frames[0])[1].tobytes() for _ in range(1000)]
+    features = {
+        b"observations": field(1, b"".join(field(1, image) for image in images)),
+        b"actions": field(3, field(1, bytes(1000))),
+        b"unclipped_rewards": field(2, field(1, np.zeros(1000, "<f4").tobytes())),
+        b"discounts": field(2, field(1, np.array([1] * 999 + [0], "<f4").tobytes())),
+    }
+    entries = (field(1, field(1, name) + field(2, values)) for name, values in features.items())
+    record = field(1, b"".join(entries))
+    framed = with_checksum(struct.pack("<Q", len(record))) + with_checksum(record)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(gzip.compress(framed) * episodes)
+
+
+def timed_import(label, source, out, *options):
     started = time.perf_counter()
-    done = distrl("dataset", "import", folder, "--game", "pong", "--out", folder / "dataset")
+    done = distrl("dataset", "import", source, "--out", out, *options)
     assert done.returncode == 0, done.stderr
+    seconds = time.perf_counter() - started
     megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
-    print(f"importing 1M frames: {time.perf_counter() - started:.0f} s, {megabytes:.0f} MB at most")
+    written = sum(path.stat().st_size for path in out.iterdir()) / 1e6
+    print(f"{label}: {seconds:.0f} s, {megabytes:.0f} MB at most, {written:.0f} MB written")
+
+
+def importing(folder):
+    for game in ("pong", "breakout", "qbert", "seaquest"):
+        rl_unplugged_file(folder / f"episodes/{game}/run_1-00000-of-00050", game, 250)
+    timed_import("1M frames of RL Unplugged, in 4 games", folder / "episodes", folder / "games")
+    dopamine_shard(folder, 1_000_000)
+    timed_import("1M frames of DQN Replay", folder, folder / "dataset", "--game", "pong")
 
 
 def streaming(dataset):
