@@ -1,4 +1,7 @@
-# Farebrother et al. 2024, offline: one ResNet on 40 games' datasets. Needs data.paths.
+# Farebrother et al. 2024, offline: one ResNet on the DQN Replay data of 40 games.
+# Import that, and pass data.paths=data/atari40:
+#   distrl dataset import gs://rl_unplugged/atari_episodes_ordered --game atari40 --out data/atari40
+# Scores also need the ROMs that the data was played on, in env.roms, as docs/offline.md explains.
 # The batch, n-step, CQL weight, range and lr are our unconfirmed reading of Kumar et al. 2022.
 preset: paper-cql
 run: {steps: 5_000_000, checkpoint_seconds: 600}

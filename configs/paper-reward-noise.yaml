@@ -1,4 +1,5 @@
-# Farebrother et al. 2024, offline: CQL on noisy rewards. Needs data.paths.
+# Farebrother et al. 2024, offline: CQL on noisy rewards.
+# It needs data.paths, with the same data as paper-cql.
 preset: paper-cql
 data: {reward_noise: 0.1}
 # Noise adds 50 times its size to every value, so the range, with bins as wide as before, grows too.

@@ -1,4 +1,5 @@
-# Farebrother et al. 2024, offline: SARSA against Q-learning targets. Needs data.paths.
+# Farebrother et al. 2024, offline: SARSA against Q-learning targets.
+# It needs data.paths, with the same data as paper-cql.
 preset: paper-cql
 learner: {targets: sarsa}
 sweep:
