@@ -21,12 +21,12 @@ from distrl.experience import Arrays, QFunction
 from distrl.metrics.progress import Progress, Status, brief_scores
 from distrl.runtime.machine import this_machine
 from distrl.runtime.processes import share_jobs
-from distrl.threads import torch_threads
 from distrl.scores import AGGREGATES, mean_of, over_episodes
 from distrl.tasks.evaluation import Evaluation, Quota
 from distrl.tasks.lookup import make_task
 from distrl.tasks.spec import TaskSpec
 from distrl.tasks.task import Task
+from distrl.threads import torch_threads
 from distrl.training.users_code import with_users_code
 
 _REPORT_SECONDS, _PANEL_SECONDS, _LINE_SECONDS = 0.25, 0.5, 5

@@ -15,9 +15,9 @@ from distrl.analysis.trial_run import REPORT_SECONDS, Reading, Trial, run_trial
 from distrl.config.schema import Config, settled
 from distrl.errors import InputError, RunError
 from distrl.runtime.machine import Machine, this_machine
-from distrl.threads import torch_threads
 from distrl.tasks.evaluation import Evaluation
 from distrl.tasks.task import Task
+from distrl.threads import torch_threads
 from distrl.training import evaluating, loop, resources
 from distrl.training.duration import rough_seconds_per_sample, samples_per_step
 from distrl.training.planning import plan

@@ -14,7 +14,8 @@ from distrl.errors import InputError
 from distrl.experience import TERMINATED, TRUNCATED
 from distrl.replay.logged import LoggedStep
 from distrl.tasks.atari.catalog import rom_of
-from distrl.tasks.atari.game import load, to_frame
+from distrl.tasks.atari.game import load
+from distrl.tasks.atari.resizing import to_frame
 from distrl.tasks.gym.envs import check_finite, check_frames
 from distrl.tasks.gym.frames import frame_maker
 from distrl.tasks.lookup import describe

@@ -25,7 +25,7 @@ from distrl.errors import InputError
 from distrl.experience import TERMINATED, TRUNCATED
 from distrl.replay.logged import LoggedStep
 from distrl.tasks.atari import catalog
-from distrl.tasks.atari.game import FRAME_SHAPE
+from distrl.tasks.atari.resizing import FRAME_SHAPE
 from distrl.tasks.atari.roms import needing_legacy_roms
 from distrl.tasks.lookup import describe
 

@@ -14,6 +14,7 @@ from distrl import plugins
 from distrl.config.schema import Env
 from distrl.errors import InputError, nearest
 from distrl.tasks.atari import catalog, emulator
+from distrl.tasks.atari.game import load
 from distrl.tasks.atari.task import AtariTask
 from distrl.tasks.generators import GlobalGenerators
 from distrl.tasks.gym import envs as gym
@@ -96,7 +97,7 @@ def _own_task(name: str) -> Any:
 @cache
 def _switches(rom: str) -> tuple[list[int], list[int]]:
     """The ROM's modes and difficulties."""
-    ale = emulator.load(rom)
+    ale = load(rom)
     return sorted(ale.getAvailableModes()), sorted(ale.getAvailableDifficulties())
 
 

@@ -106,7 +106,7 @@ def test_adamw_equals_torchs():
     optimisation, batch = cartpole("learner.optimiser=adamw", "learner.weight_decay=0.5")
     weight = optimisation.online.torso[1].weight
     copy = torch.nn.Parameter(weight.detach().clone())
-    reference = torch.optim.AdamW([copy], 1e-3, eps=3.125e-4, weight_decay=0.5)
+    reference = torch.optim.AdamW([copy], 3e-3, eps=1e-5, weight_decay=0.5)
     for _ in range(3):
         copy.grad = optimisation.gradients(batch)[0][weight]
         reference.step()

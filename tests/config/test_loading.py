@@ -137,7 +137,7 @@ def test_bad_files(saved, content, message):
         ("env.games=Pendulum-v1", "discrete actions"),
         ("env.games=pong,CartPole-v1", "different observations"),
         ("env.games=CartPole-v1 env.kwargs.colour=1", "cannot make CartPole-v1.*colour"),
-        ("env.games=CartPole-v1 network.kind=nature", "set it to mlp"),
+        ("env.games=CartPole-v1 network.kind=nature", "leave it at auto"),
         ("env.games=pong_m9_d0", r"pong has modes \[0, 1\]"),
         ("network.kind=resnet", "did you mean 'resnet"),
         ("network.experts=2", "needs network.kind=impala"),

@@ -34,7 +34,7 @@ def test_every_logger_gets_every_kind_of_point():
     counters.add(env_steps=50)
     monitor.log({}, {})
     monitor.log_evaluation(
-        40, {"pong": -20.7}, EvalResult({}, {"pong": np.ones(1)}, {"pong": b"G"}, 0)
+        40, {"pong": -20.7}, EvalResult({}, {"pong": np.ones(1)}, {"pong": b"G"}, 0, {})
     )
     expected = {"learner/loss": (50, 2), "human_normalised/IQM": (50, 1), "config": (50, "text")}
     expected |= {"speed/steps_per_second": (50, 25), "eval/IQM": (40, 0), "play/pong": (40, b"G")}

@@ -24,7 +24,8 @@ class Tagged(distrl.QLearning):
         self.tag = tag
     def forward(self, online, target, batch):
         output = super().forward(online, target, batch)
-        return output._replace(metrics=output.metrics | {self.tag: batch["reward"]})
+        seven = batch["reward"] - (batch["action"] == 2).float() + 7  # only action 2 pays
+        return output._replace(metrics=output.metrics | {self.tag: seven})
 
 class Huber(distrl.ValueHead):
     def __init__(self, config, width):
@@ -71,7 +72,7 @@ def folder(tmp_path_factory):
 
 def test_they_train_on_a_ray_that_cannot_import_them(folder):
     assert summary_of(folder / "run")["evaluation"]["scores"] == {"mine:Bandit": 1}
-    assert 0.5 < support.scalars_of(folder / "run")["learner/paid"][-1][1] <= 1
+    assert {value for _, value in support.scalars_of(folder / "run")["learner/paid"]} == {7}
     assert summary_of(folder / "second")["status"] == "finished"
 
 

@@ -135,6 +135,6 @@ def test_a_pause_is_not_charged_to_the_budget_and_is_no_stall(tmp_path):
 
 
 def test_a_role_that_keeps_crashing_ends_the_run(tmp_path):
-    faulty = ["env.games=tests.gyms:Faulty-v0", "env.kwargs={fault: exit, after: 0}"]
+    faulty = ["env.games=tests.gyms:Faulty-v0", "env.kwargs={fault: exit, after: 1}"]
     with pytest.raises(distrl.RunError, match="actor 0 keeps crashing"):
         distrl.train("cartpole", [*SMALL, *faulty], tmp_path)

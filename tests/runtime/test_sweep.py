@@ -102,7 +102,7 @@ def test_a_hung_run_is_restarted_and_then_fails_while_a_slow_one_finishes(tmp_pa
 
 @pytest.mark.parametrize("status", ["finished", "stopped"])
 def test_a_rerun_never_passes_off_other_runs_as_its_own(status, tmp_path, monkeypatch):
-    fixed = {"run.steps": 160, "run.driver": "local", "learner.lr": 0.003, "actors.envs": 2}
+    fixed = {"run.steps": 160, "run.driver": "local", "learner.lr": 0.002, "actors.envs": 2}
     stop = StopRequest()
     if status == "stopped":
         monkeypatch.setattr(heartbeat, "listeners", [lambda: next(beats, None) or halt()])

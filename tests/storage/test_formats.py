@@ -58,8 +58,8 @@ def test_priorities_saved_by_shard_reach_the_learner(version, tmp_path):
 
 def test_a_run_keeps_its_settings_when_its_preset_has_changed(tmp_path, monkeypatch):
     run = shutil.copytree(FIXTURES / "format-1/cartpole", tmp_path / "run")
-    before, text = distrl.load(run).config, distrl.config.presets.text("cartpole")
-    changed = text.replace("lr: 1e-3", "lr: 1") + "head: {bins: 7}"
+    before, text = distrl.load(run).config, distrl.config.presets.text("gym")
+    changed = text.replace("lr: 3e-3", "lr: 1") + "head: {bins: 7}"
     monkeypatch.setattr("distrl.config.presets.text", lambda _: changed)
     for steps in (1600, 1700):
         distrl.train("cartpole", ["run.driver=local", f"run.steps={steps}"], run)

@@ -11,13 +11,12 @@ from distrl.config.schema import Env
 from distrl.errors import InputError, RunError
 from distrl.experience import Step, end_bits
 from distrl.tasks.atari import catalog
-from distrl.tasks.atari.game import ALL_ACTIONS, FRAME_SHAPE, AtariGame, load, to_frame
+from distrl.tasks.atari.game import ALL_ACTIONS, AtariGame
+from distrl.tasks.atari.resizing import FRAME_SHAPE
 from distrl.tasks.generators import GlobalGenerators
 from distrl.tasks.gym.construction import construct
 from distrl.tasks.spec import MAX_ACTIONS
 from distrl.tasks.wrappers import wrapped
-
-__all__ = ["Emulator", "count_actions", "load", "to_frame"]
 
 # Looked up, since `end_bits` is slow for a single step.
 _END_BITS = {flags: end_bits(*flags)[None] for flags in product((False, True), repeat=3)}

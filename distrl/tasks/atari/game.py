@@ -6,17 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import ale_py
-import cv2
 import gymnasium
 import numpy as np
 from PIL import Image
 
 from distrl.config.schema import Env
 from distrl.tasks.atari import catalog
+from distrl.tasks.atari.resizing import FRAME_SHAPE, Resizer
 from distrl.tasks.atari.scores import score_period, unwrapped
-from distrl.tasks.spec import SCREEN_SIDE
 
-FRAME_SHAPE = (SCREEN_SIDE, SCREEN_SIDE)
 FRAME_SKIP = 4
 ALL_ACTIONS = [ale_py.Action(number) for number in range(18)]
 
@@ -39,12 +37,6 @@ def _load_into(ale: ale_py.ALEInterface, rom: str, seed: int, own: bytes | None)
         # If ALE does not know a ROM's checksum, it takes the game's rules from the file's name.
         (path := Path(folder, f"{rom}.bin")).write_bytes(own)
         ale.loadROM(str(path))
-
-
-def to_frame(screen: np.ndarray) -> np.ndarray:
-    """Turns a grey or RGB screen into a grey 84x84 frame."""
-    grey = cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY) if screen.ndim == 3 else screen
-    return cv2.resize(grey, FRAME_SHAPE, interpolation=cv2.INTER_AREA)
 
 
 def _through_jpeg(screen: np.ndarray) -> np.ndarray:
@@ -71,6 +63,7 @@ class AtariGame(gymnasium.Env):
         self._unused_seed: int | None = seed
         self._actions = ALL_ACTIONS if config.full_actions else self.ale.getMinimalActionSet()
         self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
+        self._resize = Resizer()
         self.action_space = gymnasium.spaces.Discrete(len(self._actions), seed=seed)
         self.observation_space = gymnasium.spaces.Box(0, 255, FRAME_SHAPE, np.uint8, seed=seed)
 
@@ -89,7 +82,7 @@ class AtariGame(gymnasium.Env):
             ale.act(ale_py.Action.NOOP)
             if ale.game_over():
                 ale.reset_game()
-        return to_frame(self._screen()), self._info()
+        return self._resize(self._screen()), self._info()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         """Plays the action for four frames."""
@@ -108,7 +101,7 @@ class AtariGame(gymnasium.Env):
             reward = int(unwrapped(reward, self._period))
         terminated, info = ale.game_over(with_truncation=False), self._info()
         truncated = info["episode_frame_number"] >= self._config.max_frames
-        return to_frame(screen), float(reward), terminated, truncated, info
+        return self._resize(screen), float(reward), terminated, truncated, info
 
     def render(self) -> Any:
         """The screen, as (height, 160, 3) uint8."""

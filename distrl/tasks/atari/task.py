@@ -8,7 +8,8 @@ import numpy as np
 from distrl.config.schema import Env
 from distrl.errors import InputError
 from distrl.tasks.atari import catalog, emulator
-from distrl.tasks.atari.game import ALL_ACTIONS, FRAME_SHAPE, load
+from distrl.tasks.atari.game import ALL_ACTIONS, load
+from distrl.tasks.atari.resizing import FRAME_SHAPE
 from distrl.tasks.atari.roms import own_rom
 from distrl.tasks.atari.vector_env import AtariEnvs, can_play
 from distrl.tasks.spaces import GameSpaces, Space
