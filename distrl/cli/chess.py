@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from distrl.cli.options import Best, TrustCode
+from distrl.cli.options import Best, Step, TrustCode
 from distrl.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,26 +17,22 @@ app = typer.Typer()
 
 
 @app.command()
-def uci(run_dir: str, best: Best = False, trust_code: TrustCode = False) -> None:
-    """Be a UCI engine for any chess program, with a chess run's weights."""
+def uci(run_dir: str, best: Best = False, step: Step = None, trust_code: TrustCode = False) -> None:
+    """Play a chess run's weights as a UCI engine, in any chess program."""
     from distrl.policy import load
     from distrl.tasks.chess.uci import UciEngine
 
-    policy = _of_chess(load(run_dir, best=best, trust_code=trust_code), "distrl uci")
-    lines = (line.decode(errors="replace") for line in sys.stdin.buffer)
+    policy = _of_chess(load(run_dir, best, trust_code, step), "distrl uci")
+    # Some Windows programs start with a byte-order mark.
+    lines = (line.decode("utf-8-sig", errors="replace") for line in sys.stdin.buffer)
     UciEngine(policy.q_values, partial(print, flush=True)).serve(lines)
 
 
-def puzzle_figures(policy: "Policy", path: str) -> dict[str, float]:
-    """The share of a file's puzzles that a chess policy has `solved`, and related figures."""
+def print_puzzles(policy: "Policy", path: str, as_json: bool) -> None:
+    """Prints the share of a file's puzzles that a chess policy solves, in words or as JSON."""
     from distrl.tasks.chess.puzzles import score_puzzles
 
-    return score_puzzles(_of_chess(policy, "--puzzles").act, path)
-
-
-def print_puzzles(policy: "Policy", path: str, as_json: bool) -> None:
-    """Prints `puzzle_figures`, in words or under the key `puzzles`."""
-    figures = puzzle_figures(policy, path)
+    figures = score_puzzles(_of_chess(policy, "--puzzles").act, path)
     if as_json:
         print(json.dumps({"puzzles": figures}))
         return

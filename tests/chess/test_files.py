@@ -3,6 +3,7 @@ import gzip
 import io
 import lzma
 import zipfile
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import zstandard
 
 from distrl import InputError
 from distrl.tasks.chess import data, pgn
+from distrl.tasks.chess.moves import SQUARES
 from distrl.tasks.chess.options import Options
 from distrl.tasks.chess.position import Position
 from distrl.tasks.chess.puzzles import score_puzzles
@@ -41,16 +43,16 @@ def zipped(text):
 
 
 SAVED = {
-    "plain": str.encode,
-    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-    "old mac": lambda text: text.replace("\n", "\r").encode(),
-    "utf-16": lambda text: text.encode("utf-16"),
-    "latin-1": lambda text: text.replace("♘", "N").replace("…", "...").encode("latin-1"),
-    "gzip": lambda text: gzip.compress(text.encode()),
-    "bzip2": lambda text: bz2.compress(text.encode()),
-    "xz": lambda text: lzma.compress(text.encode()),
-    "zip": zipped,
-    "zstd in frames": lambda text: b"".join(
+    "plain.pgn": str.encode,
+    "windows.pgn": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac.pgn": lambda text: text.replace("\n", "\r").encode(),
+    "latin-1.pgn": lambda text: text.replace("♘", "N").replace("…", "...").encode("latin-1"),
+    "GAMES.PGN.GZ": lambda text: gzip.compress(text.encode()),
+    "games.pgn.bz2": lambda text: bz2.compress(text.encode()),
+    "games.pgn.xz": lambda text: lzma.compress(text.encode()),
+    "games.zip": zipped,
+    # Lichess's files have many frames, each after one that is to be skipped.
+    "games.pgn.zst": lambda text: b"".join(
         b"\x50\x2a\x4d\x18\x04\0\0\0\0\0\0\0" + zstandard.compress(line.encode())
         for line in text.splitlines(keepends=True)
     ),
@@ -59,7 +61,7 @@ SAVED = {
 
 @pytest.mark.parametrize("saved", SAVED)
 def test_games_as_people_save_them_give_the_positions_of_their_main_lines(saved, tmp_path):
-    (file := tmp_path / "games.pgn").write_bytes(SAVED[saved](2 * ANNOTATED + "*\n" + CLEAN))
+    (file := tmp_path / saved).write_bytes(SAVED[saved](2 * ANNOTATED + "*\n" + CLEAN))
     games = list(pgn.read_games(file))
     assert [[each.fen for each in game.positions()] for game in games] == [fens(PLAYED)] * 3
     assert len({game.checksum for game in games}) == 1
@@ -73,7 +75,11 @@ def test_games_that_cannot_be_played_are_left_out_with_a_warning(tmp_path):
     )
     with pytest.warns(UserWarning, match="'Sf6' is not one legal move at move 1"):
         games = list(data.playable(pgn.read_games(file)))
-    assert [[each.fen for each in game] for game in games] == [fens("h2h3"), [endgame], fens("b2b3")]
+    assert [[each.fen for each in game] for game in games] == [
+        fens("h2h3"),
+        [endgame],
+        fens("b2b3"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +88,7 @@ def test_games_that_cannot_be_played_are_left_out_with_a_warning(tmp_path):
         (None, "no PGN file"),
         (b"", "no game"),
         (b"1. e5 *", "'e5' is not one legal move"),
-        (gzip.compress(CLEAN.encode())[:30], "cannot read"),
+        (CLEAN.encode("utf-16"), "in UTF-8: it has no game"),
         (b"x" * 5_000_000, "has a line of"),
     ],
     ids=range(5),
@@ -92,6 +98,18 @@ def test_a_file_without_games_is_refused_before_any_work(content, cause, tmp_pat
         (tmp_path / "games.pgn").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         data.data_chunks(Options(pgn=str(tmp_path / "games.pgn")), 10, 0)
+
+
+def test_a_download_that_was_cut_short_is_named(tmp_path):
+    (file := tmp_path / "games.pgn.gz").write_bytes(gzip.compress(CLEAN.encode())[:30])
+    with pytest.raises(InputError, match=r"cannot read .*games\.pgn\.gz"):
+        list(pgn.read_games(file))
+
+
+def test_about_one_game_in_twenty_is_held_out(tmp_path):
+    games = (" ".join(targets) + " *\n" for targets in product(SQUARES, repeat=2))
+    (file := tmp_path / "games.pgn").write_text("".join(games))
+    assert 0.04 < len(list(pgn.split_games([file], held_out=True))) / 64**2 < 0.06
 
 
 def test_no_position_of_a_held_out_game_is_trained_on_even_from_a_copy(tmp_path):
@@ -108,7 +126,7 @@ def test_no_position_of_a_held_out_game_is_trained_on_even_from_a_copy(tmp_path)
     held_out = list(pgn.split_games(pgn.find_files([str(tmp_path)]), held_out=True))
     chunks = data.data_chunks(Options(pgn=str(tmp_path)), 10**6, 0)
     trained = [fen for chunk in chunks for fen in chunk.fens]
-    assert 3 <= len(held_out) <= 20 and len(trained) == 7 * (180 - len(held_out))
+    assert held_out and len(trained) == 7 * (180 - len(held_out))
     assert not {game.positions()[-1].fen for game in held_out} & set(trained)
     assert sum(chunk.size for chunk in data.data_chunks(Options(pgn=str(tmp_path)), 50, 0)) == 50
 
@@ -152,7 +170,9 @@ def test_a_puzzle_needs_every_listed_move_or_an_immediate_mate(preferred, shares
     ],
 )
 def test_puzzle_files_of_lichess_and_of_spreadsheets_are_read(text, tmp_path):
-    (file := tmp_path / "puzzles.csv.zst").write_bytes(zstandard.compress(text.format(*FORK).encode()))
+    (file := tmp_path / "puzzles.csv.zst").write_bytes(
+        zstandard.compress(text.format(*FORK).encode())
+    )
     assert score_puzzles(player("d5c7", "c7a8"), file)["solved_rated_1000_to_1499"] == 1
 
 
@@ -162,7 +182,8 @@ def test_puzzle_files_of_lichess_and_of_spreadsheets_are_read(text, tmp_path):
         ("FEN,Moves\n", "no puzzles"),
         (f"FEN,Moves\n{FORK[0]},h7h6 d5d6", "line 2: 'd5d6' is not a legal move"),
         (f"FEN,Moves\n{FORK[0]}", "line 2: Moves needs"),
-        ("position,solution\n", "header must name"),
+        (f"FEN,Moves,Rating\n{FORK[0]},{FORK[1]},1.200", "line 2: the Rating '1.200'"),
+        ("position,solution\n", "header that names FEN and Moves"),
     ],
 )
 def test_a_faulty_puzzle_file_is_refused_with_its_line(text, cause, tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from distrl.agent.heads import HEADS, MSE
+from distrl.agent.heads import MSE
 from distrl.agent.losses import make_loss
 from distrl.agent.losses.chess import Distillation, SampledDistillation
 from distrl.agent.networks import make_network
@@ -13,14 +13,22 @@ from distrl.agent.networks.chess_geometry import BoardGeometry
 from distrl.agent.optimisation import Optimisation
 from distrl.config.loading import load_config
 from distrl.config.schema import Head, Learner, Network
+from distrl.runtime.threads import torch_threads
 from distrl.tasks.chess.frames import SPEC, to_frames, to_labelled_frames
-from distrl.tasks.chess.moves import ACTIONS, MOVES
+from distrl.tasks.chess.moves import ACTIONS, MOVES, PIECES
 from distrl.tasks.chess.position import Position
 from distrl.tasks.chess.stockfish import Line
 from distrl.tasks.chess.teacher import Labelled
 
 BUSY = "r3k2r/p1ppqpb1/bn2pnp1/3PN3/1p2P3/2N2Q1p/PPPBBPPP/R3K2R w KQkq -"
 MOST_MOVES = "R6R/3Q4/1Q4Q1/4Q3/2Q4Q/Q4Q2/pp1Q4/kBNN1KB1 w - - 0 1"
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """With these tiny batches, further threads only wait for each other."""
+    with torch_threads(1):
+        yield
 
 
 def network(head="hl_gauss", **kwargs):
@@ -74,6 +82,14 @@ def test_the_geometry_agrees_with_the_rules_on_checks_and_on_the_kings_room():
     assert checks > 50
 
 
+def test_a_moves_relations_are_the_pieces_that_it_concerns():
+    # Nxd5 takes a pawn that the queen defends, is defended by the bishop, and attacks the rook.
+    obs = network().encoder(*observations(Position.of("3q3k/8/1r6/3p4/8/2N5/6B1/7K w")))
+    pieces, _, relations = BoardGeometry()(obs, torch.tensor([[ACTIONS["c3d5"]]]))
+    letters = np.array(list(PIECES[1:]))[pieces[0, :, :12].argmax(1)]
+    assert ["".join(letters[places]) for places in relations[0, 0].numpy()] == list("NpqBr")
+
+
 def fixed_values(q):
     def move_outputs(obs, actions, game):
         return torch.tensor(q)[actions.long()][..., None]
@@ -96,7 +112,9 @@ def test_distillation_by_hand():
     output = loss(online, online, two_labelled_moves(1))
     assert output.losses.item() == pytest.approx(3 / 8 * 0.8**2 + 2 * math.log(4), rel=1e-5)
     assert output.priorities.item() == pytest.approx(3 / 8 * 0.8)
-    assert Distillation()(online, online, two_labelled_moves(1)).losses.item() == pytest.approx(0.32)
+    assert Distillation()(online, online, two_labelled_moves(1)).losses.item() == pytest.approx(
+        0.32
+    )
 
 
 def test_sampled_distillation_draws_the_labelled_moves_evenly():
@@ -107,13 +125,13 @@ def test_sampled_distillation_draws_the_labelled_moves_evenly():
     assert losses.mean().item() == pytest.approx(0.32, abs=0.03)
 
 
-@pytest.mark.parametrize("head", HEADS)
-def test_every_head_learns_the_teachers_values(head):
+@pytest.mark.parametrize("head", ["hl_gauss", "one_hot", "mse"])
+def test_each_of_the_compared_heads_learns_the_teachers_values(head):
     position = Position.of("7k/8/8/8/8/8/8/K7 w")
     lines = [Line("a1b2", 0.8, ""), Line("a1a2", 0.5, ""), Line("a1b1", 0.2, "")]
     frames = to_labelled_frames([Labelled(position, lines)], np.random.default_rng(0))
     obs, game = torch.from_numpy(frames)[:, None], torch.zeros(1, dtype=int)
-    net, config = network(head), Learner(lr=3e-3, adam_eps=1e-8, final_lr_scale=0)
+    net, config = network(head), Learner(lr=1e-3, adam_eps=1e-8, final_lr_scale=0)
     optimisation = Optimisation(net, make_loss(config, "distillation", net), config)
     for update in range(50):
         optimisation.set_progress(update / 50)

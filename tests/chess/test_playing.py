@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import pickle
@@ -53,13 +52,15 @@ def test_eval_scores_puzzles(run, tmp_path):
 
 def test_watch_films_a_game(run, tmp_path):
     record(distrl.load(run), None, tmp_path / "game.gif", seconds=2, seed=0)
-    assert Image.open(io.BytesIO((tmp_path / "game.gif").read_bytes())).n_frames > 1
+    with Image.open(tmp_path / "game.gif") as gif:
+        assert gif.n_frames > 1
 
 
 def test_held_out_games_travel_with_the_task_and_are_those_that_it_is_scored_on(tmp_path):
     start = Position.of("4k3/pppppppp/8/8/8/8/PPPPPPPP/4K3 w - - 0 30")
     games = [f"{a} {b}" for a in start.moves for b in start.after(a).moves[:6]]
-    (file := tmp_path / "games.pgn").write_text("".join(f'[FEN "{start.fen}"]\n{g} *\n' for g in games))
+    file = tmp_path / "games.pgn"
+    file.write_text("".join(f'[FEN "{start.fen}"]\n{game} *\n' for game in games))
     task = make_task(config := Env(games="chess", kwargs={"pgn": str(file)}))
     sent, seen = pickle.dumps(task), []
     file.unlink()
@@ -91,7 +92,8 @@ def test_polyglot_plays_a_game_through_distrl_uci(run, tmp_path):
         position, policy = Position.of(FREE_QUEEN).after("f3g5"), distrl.load(run)
         for _ in range(3):
             position = position.after(ours := position.moves[0])
-            assert (move := ask(f"usermove {ours}", "move")[1]) == policy.act(position.fen)
+            move = ask(f"usermove {ours}", "move")[1]
+            assert move == policy.act(position.fen)
             position = position.after(move)
         client.communicate("quit\n")
 

@@ -33,7 +33,7 @@ def test_the_teacher_values_every_move_for_the_side_that_plays_it():
     assert sorted(line.move for line in lines) == sorted(position.moves)
     assert lines[0] == Line("e7e1", 1, "d1e1")
     values = {line.move: line.value for line in lines}
-    assert values["e7d7"] < 0.7 < 0.9 < values["h7h6"]
+    assert values["e7d7"] < 0.6 < 0.7 < values["h7h6"] < 1  # the first gives up the queen
 
 
 def test_a_chunk_always_gives_the_same_varied_rows_with_the_best_move_first():
@@ -61,8 +61,9 @@ def test_a_filmed_game_is_lost_by_a_player_of_the_first_legal_move():
     with closing(env):
         while not ends[0]:
             env.send(SPEC.observation.unpack(observation)["moves"][0, :, 0])
-            _, rewards, ends, observation = env.receive()
-    assert rewards[0] == 0 and env.picture().shape == (320, 320, 3)
+            step = env.receive()
+            observation, ends = step.observations, step.ends
+    assert step.rewards[0] == 0 and env.picture().shape == (320, 320, 3)
 
 
 @pytest.mark.parametrize(("program", "cause"), [("nowhere", "not a program"), ("true", "UCI")])

@@ -38,7 +38,8 @@ class Distillation(Loss):
         slots = values.shape[1]
         counts = obs["move_count"].clamp(1, slots)[:, None]
         is_labelled = torch.arange(slots, device=values.device) < counts
-        outputs = cast(ChessNetwork, online).move_outputs(obs, obs["moves"][:, :slots], batch["game"])
+        actions = obs["moves"][:, :slots]  # the teacher's best move is the first
+        outputs = cast(ChessNetwork, online).move_outputs(obs, actions, batch["game"])
         q = online.head.value(outputs)
         log_p = (q / self._temperature).where(is_labelled, -torch.inf).log_softmax(1)
         even = torch.where(is_labelled, 1 / counts, 0)
@@ -52,7 +53,7 @@ class Distillation(Loss):
 
 
 class SampledDistillation(Loss):
-    """The loss of Ruoss et al. 2024: each sample is one position and one of its moves, at random."""
+    """The loss of Ruoss et al. 2024: a sample is one position and a random one of its moves."""
 
     needs_target = False
     histograms: ClassVar[Mapping[str, str]] = {"q_values": "q"}

@@ -35,7 +35,8 @@ class ChessNetwork(QNetwork):
     def action_outputs(self, obs: Tensor, game: Tensor) -> tuple[Tensor, Tensor]:
         """(B, A, W) outputs, which are 0 for illegal moves, and the mask of legal ones."""
         if isinstance(self.torso, PassPerMove) and len(obs) > 1:  # which bounds the memory
-            outputs, masks = zip(*map(self.action_outputs, obs.split(1), game.split(1)), strict=True)
+            one_by_one = map(self.action_outputs, obs.split(1), game.split(1))
+            outputs, masks = zip(*one_by_one, strict=True)
             return torch.cat(outputs), torch.cat(masks)
         fields = self.encoder(obs, game)
         actions, counts = fields["moves"].long(), fields["move_count"][:, None]
@@ -75,7 +76,8 @@ class OnePass(nn.Module):
         pieces, moves, relations = self.geometry(obs, actions)
         tokens = self.transformer(self.piece(pieces))
         related = (relations.flatten(1, 2).to(tokens.dtype) @ tokens).view(*actions.shape, -1)
-        kings_and_mean = torch.cat([tokens[:, ::16].flatten(1), tokens.mean(1)], 1)
+        kings = tokens[:, chess_geometry.KING_PLACES].flatten(1)
+        kings_and_mean = torch.cat([kings, tokens.mean(1)], 1)
         x = self.move(moves) + self.related(related) + self.board(kings_and_mean)[:, None]
         return self.norm(x + self.mlp(x))
 

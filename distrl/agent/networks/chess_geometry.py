@@ -22,7 +22,8 @@ PIECE_FEATURES, MOVE_FEATURES, RELATIONS = 202, 184, 5
 
 _PAWN, _KING, _THEIRS = 1, 6, 6  # their piece is ours plus _THEIRS
 _OUR_KING, _THEIR_KING = 0, 16  # places
-_OURS, _THEIR = slice(0, 16), slice(16, 32)
+_OUR_PLACES, _THEIR_PLACES = slice(0, 16), slice(16, 32)
+KING_PLACES = slice(0, 32, 16)  # a list as an index would be copied from the host in each update
 _NO_PATH = -1  # every square, so at least the two kings always stand in the way
 
 
@@ -96,8 +97,9 @@ class BoardGeometry(nn.Module):
         squares, occupied, kind, at, kinds, attacks = board
         blockers = self._path(kind[..., None], at[..., None], at[:, None]) & occupied
         is_piece = kind[:, None] > 0
+        # (B, P, P): whether one piece attacks or defends another, directly or through one piece.
         direct, x_rays = (blockers == 0) & is_piece, _is_one_square(blockers) & is_piece
-        is_loose = ~torch.cat([direct[:, s, s].any(1) for s in (_OURS, _THEIR)], 1)
+        is_loose = ~torch.cat([direct[:, s, s].any(1) for s in (_OUR_PLACES, _THEIR_PLACES)], 1)
 
         # What each piece shields, and from which side: pins, and attacks that it could discover.
         shield = blockers.where(x_rays, 1).float().log2().round().long()
@@ -109,10 +111,11 @@ class BoardGeometry(nn.Module):
 
         own = torch.stack([(squares > 0) & (squares <= _THEIRS), squares > _THEIRS], 1)
         covered = attacks.unflatten(1, (2, 16)).any(2)
-        kings = at[:, [_OUR_KING, _THEIR_KING]]
+        kings = at[:, KING_PLACES]
         # A piece gives check from the squares that its like would attack from the king's.
         like = torch.where(kind > _THEIRS, kind - _THEIRS, kind + _THEIRS)
         checks = (self._rows(like, _by_place(kings.flip(1))) & occupied) == 0
+        # Each piece's numbers of moves, safe moves, checks and attacks next to either king.
         free, near = attacks & _by_place(~own), self._rows(_KING, kings) == 0
         safe = free & _by_place(~covered.flip(1))
         counted = [free, safe, free & checks, safe & checks]
@@ -122,6 +125,7 @@ class BoardGeometry(nn.Module):
         rights = obs["castling"].view(-1, 2, 2).amax(2).float()
         rights = rights.flip(1).where(obs["black_to_move"][:, None] > 0, rights)
         direct, x_rays = direct.float(), x_rays.float()
+        checkers = direct[:, _THEIR_PLACES, _OUR_KING].sum(1)
         features = [
             kinds,
             _one_hot(at % 8, 8),
@@ -129,7 +133,7 @@ class BoardGeometry(nn.Module):
             self._offset(kings[:, :1], at),
             self._offset(kings[:, 1:], at),
             direct @ kinds,
-            direct @ (kinds * is_loose[..., None]),
+            direct @ kinds.where(is_loose[..., None], 0),
             direct.mT @ kinds,
             x_rays @ kinds,
             x_rays.mT @ kinds,
@@ -140,10 +144,10 @@ class BoardGeometry(nn.Module):
             _by_place(rights)[..., None],
             (kinds.sum(1, keepdim=True) / 4).expand(-1, 32, -1),
             (obs["counters"][:, None, :1].clamp_max(100) / 50).expand(-1, 32, -1),
-            (direct[:, :, _OUR_KING].narrow(1, 16, 16).sum(1))[:, None, None].expand(-1, 32, -1),
+            checkers[:, None, None].expand(-1, 32, -1),
             kinds.new_ones(len(at), 32, 1),
         ]
-        return torch.cat(features, 2) * is_piece.mT, is_loose
+        return torch.cat(features, 2).where(is_piece.mT, 0), is_loose
 
     def _moves(
         self, board: _Board, is_loose: Tensor, origin: Tensor, target: Tensor, promotion: Tensor
@@ -156,6 +160,7 @@ class BoardGeometry(nn.Module):
         is_mover, is_taken = (places == origin[..., None]) & is_piece, (places == goal) & is_piece
         stays = is_piece & ~is_mover & ~is_taken
         occupied = occupied & ~self.bits[origin][..., None] | self.bits[goal]
+        # After the move, what stands between each piece and the new square, in either direction.
         inward = self._path(kind[:, None], places, goal) & occupied
         outward = self._path(arrived[..., None], goal, places) & occupied
         attackers, targets = (inward == 0) & stays, (outward == 0) & stays
@@ -185,14 +190,18 @@ class BoardGeometry(nn.Module):
         self, board: _Board, occupied: Tensor, stays: Tensor, arrived: Tensor, target: Tensor
     ) -> Tensor:
         """Whether each move checks, whether a piece could step in between, and the king's room."""
-        king, kind, at = board.at[:, _THEIR_KING, None], board.kind[:, _OURS], board.at[:, _OURS]
+        king, kind, at = (
+            board.at[:, _THEIR_KING, None],
+            board.kind[:, _OUR_PLACES],
+            board.at[:, _OUR_PLACES],
+        )
         around = self.neighbours[king[:, 0]]
         zone = torch.cat([king, around], 1)[:, None]  # (B, 1, 9)
         occupied = occupied & ~self.bits[king][..., None]  # it cannot hide behind itself
         by_mover = self._path(arrived[..., None], target[..., None], zone)
         mover_hits = (by_mover & occupied) == 0  # (B, M, 9)
         by_others = self._path(kind[..., None], at[..., None], zone).mT[:, None]
-        others_hit = ((by_others & occupied[..., None]) == 0) & stays[:, :, None, _OURS]
+        others_hit = ((by_others & occupied[..., None]) == 0) & stays[:, :, None, _OUR_PLACES]
         others_hit = others_hit.any(3)
 
         is_open = (board.squares.gather(1, around) <= _THEIRS)[:, None]
@@ -205,9 +214,10 @@ class BoardGeometry(nn.Module):
         direct, discovered = mover_hits[..., :1], others_hit[..., :1]
         is_blockable = direct & ((by_mover[..., :1] & reached) != 0)
         flags = [direct, discovered, direct & discovered, is_blockable, flights, mover_hits]
-        return torch.cat([torch.cat(flags, 2).float(), room, room * (direct | discovered)], 2)
+        return torch.cat([torch.cat(flags, 2).float(), room, room.where(direct | discovered, 0)], 2)
 
     def _path(self, kind: Tensor, origin: Tensor, target: Tensor) -> Tensor:
+        """The squares that must be empty for such a piece to attack `target` from `origin`."""
         index = (kind * 64 + origin) * 64 + target
         return self.paths.index_select(0, index.flatten()).view(index.shape)
 
@@ -229,6 +239,7 @@ def _by_place(by_side: Tensor) -> Tensor:
 
 
 def _is_one_square(squares: Tensor) -> Tensor:
+    """Whether a path has one square. The sign bit is h8, which is never between two others."""
     return (squares > 0) & ((squares & (squares - 1)) == 0)
 
 

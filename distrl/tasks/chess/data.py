@@ -19,10 +19,11 @@ from distrl.tasks.chess.position import Position, rules_library
 from distrl.tasks.chess.stockfish import Stockfish, find_stockfish
 from distrl.tasks.chess.teacher import label
 
-# Positions in a chunk at the default depths. Starting the engine costs as much as a hundred.
-_CHUNK = 4000
+# A chunk's positions at the default depths. Starting the engine costs as much as 100 positions.
+_CHUNK_SIZE = 4000
 _CHECKED_GAMES = 1000  # a file needs a game of chess among its first ones
 _OPENING_MOVES = 10  # positions up to here come again and again, and are taken once
+_MOST_OPENINGS = 1_000_000  # that are remembered, in about 150 MB; the common ones come early
 
 
 class Chunk(NamedTuple):
@@ -35,19 +36,19 @@ class Chunk(NamedTuple):
 
 def data_chunks(options: Options, size: int, seed: int) -> Iterator[Chunk]:
     """Chunks of `size` positions in all, or of as many as the PGN files have."""
-    rules_library()
+    rules_library()  # both raise now if something is not installed
     find_stockfish()
     # A search takes about 1.6 times as long for each further ply.
-    plies = max(options.depth - 2, options.best_depth - 7, 0)
-    each = max(8, int(_CHUNK / 1.6**plies))
+    further_plies = max(options.depth - 2, options.best_depth - 7, 0)
+    chunk_size = max(8, int(_CHUNK_SIZE / 1.6**further_plies))
     if not options.pgn:
-        starts = enumerate(range(0, size, each))
-        return (Chunk((seed, number), min(each, size - start)) for number, start in starts)
+        starts = enumerate(range(0, size, chunk_size))
+        return (Chunk((seed, number), min(chunk_size, size - start)) for number, start in starts)
     files = pgn.find_files(options.pgn)
     for file in files:
         _check(file)
     fens = islice(_training_fens(files), size)
-    parts = iter(lambda: tuple(islice(fens, each)), ())
+    parts = iter(lambda: tuple(islice(fens, chunk_size)), ())
     return (Chunk((seed, number), len(part), part) for number, part in enumerate(parts))
 
 
@@ -77,6 +78,7 @@ def playable(games: Iterable[pgn.Game]) -> Iterator[list[Position]]:
 
 
 def _check(file: Path) -> None:
+    """Raises `InputError` unless one of the file's first games can be played."""
     cause = "it has no game"
     for game in islice(pgn.read_games(file), _CHECKED_GAMES):
         try:
@@ -84,15 +86,16 @@ def _check(file: Path) -> None:
                 return
         except InputError as error:
             cause = f"in one game, {error}"
-    raise InputError(f"{file} is not PGN of standard chess: {cause}")
+    raise InputError(f"{file} is not PGN of standard chess, in UTF-8: {cause}")
 
 
 def _training_fens(files: list[Path]) -> Iterator[str]:
-    seen = set()
+    seen: set[str] = set()
     for positions in playable(pgn.split_games(files, held_out=False)):
         for position in positions:
             if position.move_number <= _OPENING_MOVES:
                 if position.key in seen:
                     continue
-                seen.add(position.key)
+                if len(seen) < _MOST_OPENINGS:
+                    seen.add(position.key)
             yield position.fen

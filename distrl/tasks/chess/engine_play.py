@@ -12,13 +12,13 @@ from distrl.tasks.chess.stockfish import Line, Stockfish
 from distrl.tasks.chess.teacher import Labelled, label
 
 _PLAY_DEPTH = 3
-_MOST_PLIES, _MOST_QUIET_PLIES = 160, 16
+_MOST_PLIES, _MOST_QUIET_PLIES = 160, 16  # a quiet ply is no capture and no pawn move
 _TEMPERATURES = 0.005, 0.04  # each game draws one from this range, in win probability
-# A player is content with any move that is worth this much, so most games stay close.
-_AMBITIONS = 0.55, 0.6, 0.65, 0.7, 1.0
-_BLUNDER = 0.25  # the win probability that it throws away
-_LOSING = 0.3  # and the most that it leaves
-_PLAIN_BLUNDER_SHARE = 0.2  # of those that just leave a piece to be taken, which are most
+# Each game draws one. Its players see no gain in values above it, so most games stay close.
+_VALUE_CAPS = 0.55, 0.6, 0.65, 0.7, 1.0
+# A blunder throws away at least the first win probability, and leaves less than the second.
+_BLUNDER, _LOSING = 0.25, 0.3
+_PLAIN_BLUNDER_SHARE = 0.2  # that is kept, of the many that just leave a piece to be taken
 _BLUNDERS_PER_TURN, _MOST_PUNISHING_MOVES = 5, 4
 
 
@@ -37,22 +37,22 @@ def look(engine: Stockfish, position: Position) -> Turn:
 
 
 def choose(
-    lines: Sequence[Line], rng: np.random.Generator, temperature: float, ambition: float = 1
+    lines: Sequence[Line], rng: np.random.Generator, temperature: float, value_cap: float = 1
 ) -> str:
-    """Draws a move from the softmax of the values, which count only up to `ambition`."""
-    values = np.minimum([line.value for line in lines], ambition)
+    """Draws a move from the softmax of the values, which count only up to `value_cap`."""
+    values = np.minimum([line.value for line in lines], value_cap)
     return lines[(values / temperature + rng.gumbel(size=len(lines))).argmax()].move
 
 
 def play_game(engine: Stockfish, rng: np.random.Generator) -> Iterator[Turn]:
     """One game between two careless players. It is given up once it stops making progress."""
-    temperature, ambition = rng.uniform(*_TEMPERATURES), rng.choice(_AMBITIONS)
+    temperature, value_cap = rng.uniform(*_TEMPERATURES), rng.choice(_VALUE_CAPS)
     position = Position.of()
     for _ in range(_MOST_PLIES):
         if position.is_over or position.quiet_plies > _MOST_QUIET_PLIES:
             return
         yield (turn := look(engine, position))
-        position = position.after(choose(turn.lines, rng, temperature, ambition))
+        position = position.after(choose(turn.lines, rng, temperature, value_cap))
 
 
 def labelled_positions(
@@ -109,5 +109,5 @@ def _punishment(engine: Stockfish, position: Position, options: Options) -> Iter
         wins_a_piece = position.piece_on(target) != "." and best.reply[2:4] != target
         position = position.after(best.move)
         if wins_a_piece and not position.is_check and best.value < 1:
-            return  # which is what the tactic was for
+            return  # the tactic is over
         position = position.after(best.reply)

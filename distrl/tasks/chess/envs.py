@@ -15,7 +15,7 @@ from distrl.tasks.chess.position import Position
 from distrl.tasks.chess.stockfish import Stockfish
 from distrl.tasks.chess.teacher import Labelled, label
 
-_EVERY = 3  # plies: neighbouring positions are much alike, and an odd stride takes both colours
+_STRIDE = 3  # plies: neighbouring positions are much alike, and an odd stride takes both colours
 _OPPONENTS_TEMPERATURE = 0.04
 
 
@@ -31,10 +31,10 @@ def held_out_games(
     while True:
         if games:
             fens = games[rng.integers(len(games))]
-            first = rng.integers(min(_EVERY, len(fens)))
-            positions: Iterator[Position] = map(Position.of, fens[first::_EVERY])
+            first = rng.integers(min(_STRIDE, len(fens)))
+            positions: Iterator[Position] = map(Position.of, fens[first::_STRIDE])
         else:
-            turns = islice(play_game(engine, rng), _EVERY, None, _EVERY)
+            turns = islice(play_game(engine, rng), _STRIDE, None, _STRIDE)
             positions = (turn.position for turn in turns)
         yield (label(engine, position, options) for position in positions)
 

@@ -17,7 +17,7 @@ from distrl.tasks.spec import Field, TaskSpec
 
 LABELLED_MOVES = 32  # a batch has fixed shapes, so a position teaches at most this many
 _BEST_KEPT = 4  # where there are more, these best ones and a random choice of the rest
-MOST_COUNTED = 999  # either move counter stops here
+_MOST_COUNTED = 999  # the paper's network reads three digits of each counter
 
 FIELDS = (
     Field("squares", (64,), "uint8"),  # from a1 to h8, each a place in PIECES
@@ -43,9 +43,8 @@ def to_labelled_frames(labelled: Sequence[Labelled], rng: np.random.Generator) -
     """(N, bytes) frames with the teacher's values."""
     moves, values = [], np.zeros((len(labelled), LABELLED_MOVES))
     for row, (_, lines) in zip(values, labelled, strict=True):
-        rest = lines[_BEST_KEPT:]
-        rng.shuffle(rest)  # type: ignore[arg-type]
-        lines = lines[:_BEST_KEPT] + rest
+        best, rest = lines[:_BEST_KEPT], lines[_BEST_KEPT:]
+        lines = best + [rest[index] for index in rng.permutation(len(rest))]
         moves.append([line.move for line in lines])
         row[: len(lines)] = [line.value for line in lines[:LABELLED_MOVES]]
     frames = _frames([each.position for each in labelled], moves)
@@ -62,9 +61,11 @@ def _frames(positions: Sequence[Position], moves: Sequence[Sequence[str]]) -> np
     return SPEC.observation.pack(
         squares=np.frombuffer(squares, np.uint8).reshape(-1, 64),
         black_to_move=[not p.is_whites_turn for p in positions],
-        castling=np.reshape([[right in p.castling for right in "KQkq"] for p in positions], (-1, 4)),
+        castling=np.reshape(
+            [[right in p.castling for right in "KQkq"] for p in positions], (-1, 4)
+        ),
         en_passant=[SQUARE_NUMBERS.get(p.en_passant, 0) for p in positions],
-        counters=np.reshape(counters, (-1, 2)).clip(max=MOST_COUNTED),
+        counters=np.reshape(counters, (-1, 2)).clip(max=_MOST_COUNTED),
         move_count=[len(legal) for legal in moves],
         moves=actions,
     )

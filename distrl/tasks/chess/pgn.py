@@ -12,8 +12,8 @@ from distrl.tasks.chess.position import START, Position
 from distrl.tasks.chess.text_files import read_lines
 
 MOST_FILES = 256  # which are open at once, so that any first part of the data has some of each
-_HELD_OUT = 20  # one game in this many
-_MOST_PLIES = 2000
+_HELD_OUT_EVERY = 20  # one game in this many is kept out of training
+_MOST_PLIES = 2000  # that are read of one game
 
 _TOKEN = re.compile(
     r"""\{[^}]*(?P<closed>\})? | ;.*
@@ -94,11 +94,12 @@ def _split(games: Iterator[Game], held_out: bool) -> Iterator[Game]:
     for game in games:
         checksum = game.checksum
         first = checksum if first is None else first
-        if (checksum % _HELD_OUT == 0 and checksum != first) == held_out:
+        if (checksum % _HELD_OUT_EVERY == 0 and checksum != first) == held_out:
             yield game
 
 
 def _parsed(path: str) -> Iterator[Game]:
+    """Every game of the file, and some empty ones. `depth` counts the open variations."""
     game, depth, in_comment = Game(path), 0, False
     for line in read_lines(path, ".pgn"):
         # A comment that was never closed must not swallow the games after it.

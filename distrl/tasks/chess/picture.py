@@ -25,8 +25,8 @@ def draw_board(position: Position, as_white: bool, last_move: str = "") -> np.nd
         colours = _LAST_MOVE_COLOURS if name in (last_move[:2], last_move[2:4]) else _COLOURS
         pen.rectangle((left, top, left + _SIDE, top + _SIDE), colours[(rank + file) % 2])
         if piece != ".":
-            centre, ink = (left + _SIDE / 2, top + _SIDE / 2), "white" if piece.isupper() else "black"
-            edge = 1 if piece.isupper() else 0
+            centre = left + _SIDE / 2, top + _SIDE / 2
+            ink, edge = ("white", 1) if piece.isupper() else ("black", 0)
             figure = _FIGURES[piece.lower()]
             pen.text(centre, figure, ink, font, "mm", stroke_width=edge, stroke_fill="black")
     return np.asarray(picture)

@@ -1,6 +1,7 @@
 """Measures a policy on puzzles in the CSV format of Lichess's database."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
@@ -14,7 +15,10 @@ from distrl.tasks.chess.text_files import read_lines
 Act = Callable[[list[str]], Sequence[str]]  # from FENs to a move for each, as `Policy.act`
 
 _LICHESS_COLUMNS = ["puzzleid", "fen", "moves", "rating"]  # its early files have no header
+_HEADER_HINT = "; the file must be UTF-8, and start with a header that names FEN and Moves"
 _BATCH, _RATING_BAND = 256, 500
+_FIRST_LINES = 20  # whose commonest separator is taken for the file's
+_RATING = re.compile(r"([0-9]{1,4})(?:[.,]00?)?")  # a spreadsheet may add decimals
 
 
 class Puzzle(NamedTuple):
@@ -47,15 +51,11 @@ def score_puzzles(act: Act, path: str | PathLike[str]) -> dict[str, float]:
 
 
 def read_puzzles(path: str | PathLike[str]) -> Iterator[Puzzle]:
-    """The file's puzzles. Raises `InputError`, with the line's number, at one that is not sound."""
+    """The file's puzzles. Raises `InputError`, with the line's number, at a faulty one."""
     rules_library()
     lines = read_lines(path, ".csv")
-    start = []
-    for line in lines:
-        start.append(line)
-        if line.strip():
-            break
-    delimiter = max(",;\t", key="".join(start).count)
+    start = list(islice(lines, _FIRST_LINES))
+    delimiter = max(",;\t|", key="".join(start).count)
     reader = csv.reader(chain(start, lines), delimiter=delimiter, skipinitialspace=True)
     columns = None
     try:
@@ -68,7 +68,7 @@ def read_puzzles(path: str | PathLike[str]) -> Iterator[Puzzle]:
             try:
                 yield _puzzle(dict(zip(columns or _LICHESS_COLUMNS, cells, strict=False)))
             except InputError as error:
-                hint = "" if columns else "; a header must name the columns FEN and Moves"
+                hint = "" if columns else _HEADER_HINT
                 raise InputError(f"{path}, line {reader.line_num}: {error}{hint}") from None
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}") from None
@@ -82,8 +82,15 @@ def _puzzle(row: dict[str, str]) -> Puzzle:
     for move in moves:
         turns.append((position, move))
         position = position.after(move)
-    rating = row.get("rating", "").partition(".")[0]
-    return Puzzle(turns[1::2], int(rating) if rating.isdecimal() and len(rating) < 6 else None)
+    return Puzzle(turns[1::2], _rating(row.get("rating", "")))
+
+
+def _rating(text: str) -> int | None:
+    if not text:
+        return None
+    if not (match := _RATING.fullmatch(text)):
+        raise InputError(f"the Rating {text[:20]!r} must be empty, or a whole number such as 1500")
+    return int(match[1])
 
 
 def _is_solved(turns: list[tuple[Position, str]], answers: list[str]) -> bool:

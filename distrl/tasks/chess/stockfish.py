@@ -50,7 +50,7 @@ def win_probability(kind: str, score: int) -> float:
     """From a UCI score, in centipawns (cp) or in moves to mate, to a number from 0 to 1."""
     if kind == "mate":
         return 1.0 if score > 0 else 0.0
-    return (1 + math.tanh(_PER_CENTIPAWN * score / 2)) / 2  # the sigmoid, which cannot overflow so
+    return (1 + math.tanh(_PER_CENTIPAWN * score / 2)) / 2  # the sigmoid, with no overflow
 
 
 def centipawns(probability: float) -> int:
@@ -63,7 +63,8 @@ class Stockfish:
     """One single-threaded engine. The same searches in the same order give the same results."""
 
     def __init__(self) -> None:
-        self._path, self._lines = find_stockfish(), 1
+        self._path = find_stockfish()
+        self._multi_pv = 1  # how many moves the engine is set to report
         try:
             # In its own session, Ctrl-C leaves it to finish its work. It ends when its input does.
             self._process = subprocess.Popen(
@@ -89,9 +90,9 @@ class Stockfish:
     def search(self, position: Position, depth: int, moves: int) -> list[list[Line]]:
         """For each depth from 1 up, the best few `moves`, best first. There must be a legal one."""
         commands = f"position fen {position.fen}\ngo depth {depth}"
-        if moves != self._lines:
+        if moves != self._multi_pv:
             commands = f"setoption name MultiPV value {moves}\n{commands}"
-            self._lines = moves
+            self._multi_pv = moves
         found: dict[str, dict[str, Line]] = {}
         for reached, kind, score, move, reply in _INFO.findall(self._ask(commands, "bestmove")):
             line = Line(move, win_probability(kind, int(score)), reply)

@@ -2,7 +2,7 @@
 
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import cached_property
 from itertools import chain, islice
@@ -31,7 +31,7 @@ _GAMES_FOR_METRICS = 20
 
 
 class ChessTask(Task):
-    """Chess, in which an action is a move. A row of its data is a position and its moves' values."""
+    """Chess, in which an action is a move, and a row of data is a position with move values."""
 
     default_loss = "distillation"
     is_cheap_to_step = False  # there are no actors, and the learner can use every core
@@ -63,11 +63,10 @@ class ChessTask(Task):
         }
 
     def make_envs(self, game: int, seeds: np.ndarray, threads: int, filmed: bool) -> list[Envs]:
-        """Envs that score agreement with the teacher; or to be filmed, games that it plays."""
+        """Envs that score agreement with the teacher, or whole games if they are to be filmed."""
         if filmed:
             return [GameEnv(seed) for seed in seeds.tolist()]
-        engine = (self._engine and self._engine()) or Stockfish()
-        self._engine, options = weakref.ref(engine), Options.of(self.config)
+        engine, options = self._shared_engine(), Options.of(self.config)
         games = (held_out_games(engine, options, self._held_out, seed) for seed in seeds.tolist())
         return list(map(AgreementEnv, games))
 
@@ -104,20 +103,23 @@ class ChessTask(Task):
         best = values.argmax(axis=-1)
         return [MOVES[action] for action in best] if best.ndim else MOVES[best]
 
-    def metrics(self, scores: Any) -> dict[str, float]:
+    def metrics(self, scores: Mapping[str, float]) -> dict[str, float]:
         """The score is the share of held-out positions in which the move is the teacher's."""
         return {"agreement": scores["chess"]} if scores else {}
 
     def further_metrics(self, q: QFunction, episodes: int, seed: int) -> dict[str, float]:
-        """On some held-out games: the agreement where one move is far better than the others, and
-        the mean absolute error of all moves' values.
+        """Two more comparisons with the teacher, on a fixed number of held-out games.
+
+        They are the agreement in positions where one move is far better than the others, and the
+        mean absolute error of all moves' values.
         """
         with closing(Stockfish()) as engine:
             games = held_out_games(engine, Options.of(self.config), self._held_out, seed)
             labelled = list(chain.from_iterable(islice(games, _GAMES_FOR_METRICS)))
         frames = to_frames([each.position for each in labelled])
+        predicted = q(frames[:, None], np.zeros(len(frames), int))
         errors, agreed = [], []
-        for each, values in zip(labelled, q(frames[:, None], np.zeros(len(frames), int)), strict=True):
+        for each, values in zip(labelled, predicted, strict=True):
             errors += [abs(values[ACTIONS[move]] - value) for move, value, _ in each.lines]
             if each.is_clear:
                 agreed.append(MOVES[values.argmax()] == each.lines[0].move)
@@ -131,6 +133,14 @@ class ChessTask(Task):
     def make_data(self, chunk: data.Chunk) -> MadeData:
         """Has Stockfish label the chunk's positions."""
         return data.make_data(Options.of(self.config), chunk)
+
+    def _shared_engine(self) -> Stockfish:
+        """One engine for all open envs, since each process takes much memory. It ends with them."""
+        engine = self._engine() if self._engine else None
+        if engine is None:
+            engine = Stockfish()
+            self._engine = weakref.ref(engine)
+        return engine
 
     @cached_property
     def _held_out(self) -> list[list[str]]:

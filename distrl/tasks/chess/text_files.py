@@ -1,7 +1,6 @@
-"""Reads the user's PGN and CSV files line by line, however large, compressed or encoded."""
+"""Reads the user's PGN and CSV files line by line, whether or not they are compressed."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -16,45 +15,45 @@ import zstandard
 
 from distrl.errors import InputError
 
-_LONGEST_LINE = 1 << 22  # characters
-
-# By a file's first bytes. Lichess's files are zstd in many frames, after one that is to be skipped.
-_DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[Any], Any]] = {
-    (b"\x1f\x8b",): gzip.open,
-    (b"BZh",): bz2.open,
-    (b"\xfd7zXZ",): lzma.open,
-    (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"): lambda file: (
-        zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-    ),
+_LONGEST_LINE = 4_000_000  # characters
+_OPENERS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": zstandard.open,
 }
-_DAMAGE = EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError, zipfile.BadZipFile
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    RuntimeError,  # a ZIP archive with a password
+    zlib.error,
+    lzma.LZMAError,
+    zstandard.ZstdError,
+    zipfile.BadZipFile,
+)
 
 
 def read_lines(path: str | PathLike[str], suffix: str) -> Iterator[str]:
     """The file's lines. Of a ZIP archive, it reads the members whose names end in `suffix`."""
+    if not (file := Path(path).expanduser()).is_file():
+        raise InputError(f"there is no file {path}")
     try:
-        if not (file := Path(path).expanduser()).is_file():
-            raise InputError(f"there is no file {path}")
-        with file.open("rb") as raw:
-            for stream in _streams(raw, suffix):
-                buffered = io.BufferedReader(stream)
-                is_wide = buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-                # Only names and comments can be in another encoding, and we use neither.
-                with io.TextIOWrapper(buffered, "utf-16" if is_wide else "utf-8-sig", "replace") as text:
-                    while line := text.readline(_LONGEST_LINE):
-                        if len(line) == _LONGEST_LINE:
-                            raise InputError(f"{path} has a line of {_LONGEST_LINE:,} characters or more")
-                        yield line
-    except (OSError, RuntimeError, *_DAMAGE) as error:  # the second is for a ZIP with a password
+        for stream in _streams(file, suffix):
+            # Old files have players' names and comments in other encodings, and we use neither.
+            with io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text:
+                while line := text.readline(_LONGEST_LINE):
+                    if len(line) == _LONGEST_LINE:
+                        raise InputError(f"{path} has a line of {len(line):,} characters or more")
+                    yield line
+    except _READ_ERRORS as error:
         raise InputError(f"cannot read {path}: {error}") from None
 
 
-def _streams(raw: io.BufferedReader, suffix: str) -> Iterator[Any]:
-    start = raw.peek(8)
-    if start.startswith(b"PK\x03\x04"):
-        with zipfile.ZipFile(raw) as archive:
-            names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
-            yield from (archive.open(name) for name in names if name.lower().endswith(suffix))
+def _streams(file: Path, suffix: str) -> Iterator[Any]:
+    if file.suffix.lower() != ".zip":
+        yield _OPENERS.get(file.suffix.lower(), open)(file, "rb")
         return
-    found = [decompress for magic, decompress in _DECOMPRESSORS.items() if start.startswith(magic)]
-    yield found[0](raw) if found else raw
+    with zipfile.ZipFile(file) as archive:
+        for name in archive.namelist():
+            if name.lower().endswith(suffix) and not name.startswith("__MACOSX/"):
+                yield archive.open(name)

@@ -38,7 +38,7 @@ class UciEngine:
             **dict.fromkeys(["setoption", "register", "debug"], lambda _: None),
         }
         for line in lines:
-            words = line.removeprefix("\ufeff").split()
+            words = line.split()
             for at, word in enumerate(words):  # the protocol skips words that it does not know
                 if word == "quit":
                     return
@@ -56,7 +56,7 @@ class UciEngine:
                 self._seen[position.key] += 1
         except InputError as error:
             self._position = None
-            self._say(f"info string {ascii(str(error))[1:-1]}")
+            self._say(f"info string {error}")
         else:
             self._position = position
 
@@ -72,7 +72,8 @@ class UciEngine:
         self._held = None
 
     def _best_move(self, position: Position, words: list[str]) -> str:
-        moves = [move for move in position.moves if move in words] or position.moves  # searchmoves
+        # Any moves among the words of `go` follow `searchmoves`, and limit the choice.
+        moves = [move for move in position.moves if move in words] or position.moves
         if not moves:
             self._say(f"info depth 0 score {'mate' if position.is_check else 'cp'} 0")
             return "0000"
