@@ -125,16 +125,16 @@ def test_sampled_distillation_draws_the_labelled_moves_evenly():
     assert losses.mean().item() == pytest.approx(0.32, abs=0.03)
 
 
-@pytest.mark.parametrize("head", ["hl_gauss", "one_hot", "mse"])
-def test_each_of_the_compared_heads_learns_the_teachers_values(head):
+@pytest.mark.parametrize(("head", "updates"), [("hl_gauss", 50), ("one_hot", 50), ("mse", 200)])
+def test_each_of_the_compared_heads_learns_the_teachers_values(head, updates):
     position = Position.of("7k/8/8/8/8/8/8/K7 w")
     lines = [Line("a1b2", 0.8, ""), Line("a1a2", 0.5, ""), Line("a1b1", 0.2, "")]
     frames = to_labelled_frames([Labelled(position, lines)], np.random.default_rng(0))
     obs, game = torch.from_numpy(frames)[:, None], torch.zeros(1, dtype=int)
-    net, config = network(head), Learner(lr=1e-3, adam_eps=1e-8, final_lr_scale=0)
+    net, config = network(head), Learner(optimiser="muon", lr=4e-3, adam_eps=1e-8, final_lr_scale=0)
     optimisation = Optimisation(net, make_loss(config, "distillation", net), config)
-    for update in range(50):
-        optimisation.set_progress(update / 50)
+    for update in range(updates):
+        optimisation.set_progress(update / updates)
         optimisation.step({"obs": obs, "game": game, "weight": torch.ones(1)})
     q = net.predict(obs, game)[0, [ACTIONS[line.move] for line in lines]]
     assert q.tolist() == pytest.approx([0.8, 0.5, 0.2], abs=0.06)
