@@ -16,6 +16,8 @@ _RLLIB_FILE = "class_and_ctor_args.pkl"  # every saved module has one
 def export(policy: Policy, game: str | None, to: str, location: str | PathLike[str]) -> None:
     """Saves one game's policy as a file for "torch" or "onnx", or a local folder for "rllib"."""
     index = policy.index(game)
+    if policy.task.makes_data:  # its network reads frames that only the task can build
+        raise InputError(f"a {policy.games[0]} policy cannot be exported; use distrl.load")
     if to == "torch":
         return write_file(location, to_program(policy, index))
     if to == "onnx":

@@ -14,6 +14,7 @@ import distrl
 from distrl.analysis.video import record
 from distrl.cli import app
 from distrl.config.schema import Env
+from distrl.export.exporting import export
 from distrl.tasks.chess import stockfish
 from distrl.tasks.chess.moves import ACTIONS, MOVES
 from distrl.tasks.chess.position import Position
@@ -48,6 +49,11 @@ def test_eval_scores_puzzles(run, tmp_path):
     )
     result = CliRunner().invoke(app, ["eval", str(run), "--puzzles", str(file), "--json"])
     assert json.loads(result.stdout)["puzzles"] == {"solved": 0.5, "count": 2}
+
+
+def test_export_is_refused_in_plain_words(run, tmp_path):
+    with pytest.raises(distrl.InputError, match="a chess policy cannot be exported"):
+        export(distrl.load(run), None, "torch", tmp_path / "chess.pt2")
 
 
 def test_watch_films_a_game(run, tmp_path):
