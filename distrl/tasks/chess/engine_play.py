@@ -41,7 +41,7 @@ def choose(
 ) -> str:
     """Draws a move from the softmax of the values, which count only up to `value_cap`."""
     values = np.minimum([line.value for line in lines], value_cap)
-    return lines[(values / temperature + rng.gumbel(size=len(lines))).argmax()].move
+    return lines[int((values / temperature + rng.gumbel(size=len(lines))).argmax())].move
 
 
 def play_game(engine: Stockfish, rng: np.random.Generator) -> Iterator[Turn]:

@@ -30,8 +30,8 @@ def held_out_games(
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1,)))
     while True:
         if games:
-            fens = games[rng.integers(len(games))]
-            first = rng.integers(min(_STRIDE, len(fens)))
+            fens = games[int(rng.integers(len(games)))]
+            first = int(rng.integers(min(_STRIDE, len(fens))))
             positions: Iterator[Position] = map(Position.of, fens[first::_STRIDE])
         else:
             turns = islice(play_game(engine, rng), _STRIDE, None, _STRIDE)
@@ -44,6 +44,10 @@ class AgreementEnv:
 
     Its score is the share of positions in which the policy picks the teacher's best move.
     """
+
+    _game: Iterator[Labelled]  # the positions that are still to come
+    _now: Labelled
+    _agreed: list[bool]  # for each position so far
 
     def __init__(self, games: Iterator[Iterator[Labelled]]) -> None:
         self._games = games
@@ -72,9 +76,9 @@ class AgreementEnv:
         self._games, self._game = iter(()), iter(())
 
     def _start_game(self) -> None:
-        self._game: Iterator[Labelled] = next(self._games)
+        self._game = next(self._games)
         self._now = next(self._game)
-        self._agreed: list[bool] = []
+        self._agreed = []
 
 
 class GameEnv:

@@ -111,7 +111,8 @@ class Stockfish:
 
     def _ask(self, commands: str, last_word: str) -> str:
         """Sends commands, and returns the answer up to the line that starts with `last_word`."""
-        source, sink, answer = self._process.stdout, self._process.stdin, []
+        source, sink = self._process.stdout, self._process.stdin
+        answer: list[str] = []
         assert source is not None and sink is not None
         with suppress(BrokenPipeError):
             print(commands, file=sink, flush=True)
