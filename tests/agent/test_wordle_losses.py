@@ -47,7 +47,9 @@ def everywhere(a, b, games=1):
 
 @pytest.mark.parametrize(("double", "bootstrap"), [(True, -4), (False, -3)])
 def test_q_learning_by_hand(double, bootstrap):
-    loss = loss_with(0.5, cql=2, double=double, loss_kwargs={"temperature": 0.5})
+    loss = loss_with(
+        0.5, cql=2, double=double, loss_kwargs={"temperature": 0.5, "multi_step": False}
+    )
     found = loss(everywhere(-1, -2), everywhere(-4, -3), batch_of([WON_IN_TWO]))
     errors = [bootstrap + 1] * 4 + [-1 + 0.5 * bootstrap + 1] + [bootstrap + 2] * 4 + [0 + 2]
     soft_maximum = 0.5 * math.log(math.exp(-2) + math.exp(-4))
@@ -56,19 +58,31 @@ def test_q_learning_by_hand(double, bootstrap):
     assert found.priorities.item() == pytest.approx(np.abs(errors).mean())
 
 
+def test_multi_step_targets_by_hand():
+    # A letter takes the next one's target if that is an a, the best letter, in the same guess.
+    network, game = everywhere(-1, -2), [("aabaa", "bbbbb"), ("abaab", "ggggg")]
+    found = loss_with(0.5)(network, network, batch_of([game]))
+    targets = [-1, -1, -1.5, -1.5, -1.5, -1, -1, -1, -1, 0]
+    errors = np.subtract(targets, [-1, -1, -2, -1, -1, -1, -2, -1, -1, -2])
+    assert found.losses.item() == pytest.approx(np.square(errors).sum() / 30)
+
+
 def test_c51_shifts_the_next_letters_distribution():
     # Every letter has these chances of -2, -1 and 0.
     chances = torch.tensor([0.2, 0.3, 0.5])
     network = Fixed(chances.log().expand(1, 30, 26, 3), C51(-2, 0, 3))
     targets = 8 * chances + torch.tensor([0.5, 0.5, 0]) + torch.tensor([0, 0, 1])
-    found = loss_with()(network, network, batch_of([WON_IN_TWO]))
+    loss = loss_with(loss_kwargs={"multi_step": False})
+    found = loss(network, network, batch_of([WON_IN_TWO]))
     assert found.losses.item() == pytest.approx(-(targets @ chances.log()).item() / 30)
 
 
 def test_the_clonings_by_hand():
     batch, network = batch_of([WON_IN_TWO, WON_IN_TWO[1:]]), everywhere(math.log(3) / 4, 0, 2)
     whole = [-5 * (math.log(0.75) + math.log(0.25)) / 30, -5 * math.log(0.25) / 30]
-    assert loss_with(loss="cloning")(network, network, batch).losses.tolist() == pytest.approx(whole)
+    assert loss_with(loss="cloning")(network, network, batch).losses.tolist() == pytest.approx(
+        whole
+    )
     for least, kept in [(-1, [1, 1]), (0, [0, 1])]:
         loss = loss_with(loss="filtered_cloning", loss_kwargs={"least_return": least})
         found = loss(network, network, batch)
@@ -76,7 +90,8 @@ def test_the_clonings_by_hand():
         assert found.priorities.tolist() == kept
 
 
-def test_the_backups_converge_to_the_values_of_dynamic_programming():
+@pytest.mark.parametrize("multi_step", [False, True])
+def test_the_backups_converge_to_the_values_of_dynamic_programming(multi_step):
     words, gamma = ("caked", "cakes", "crown"), 0.9
 
     @cache
@@ -96,7 +111,7 @@ def test_the_backups_converge_to_the_values_of_dynamic_programming():
         following = [(*turns, (word, colours_of(word, secret))) for word in words]
         return [game for each in following for game in all_games(secret, each)]
 
-    # Every game of a random player, weighted by its chance, trains a table with a row for each state.
+    # Every game of a random player, weighted by its chance, trains a table of all states.
     games = [game for secret in words for game in all_games(secret, ())]
     weights = torch.tensor([3.0 ** -len(game) for game in games], dtype=torch.float64)
     states, rows, exact, visits = {None: 0}, np.zeros((len(games), 30), int), {}, defaultdict(float)
@@ -111,7 +126,8 @@ def test_the_backups_converge_to_the_values_of_dynamic_programming():
             exact[cell] = max(value(secrets, turn, word) for word in endings)
             visits[cell] += weights[index].item()
 
-    cells, batch, loss = tuple(np.array([*exact]).T), batch_of(games), loss_with(gamma, target_updates=1)
+    cells, batch = tuple(np.array([*exact]).T), batch_of(games)
+    loss = loss_with(gamma, target_updates=1, loss_kwargs={"multi_step": multi_step})
     table = torch.full((len(states), 26), -50.0, dtype=torch.float64, requires_grad=True)
     curvature = 2 / 30 * torch.tensor([*visits.values()], dtype=torch.float64)
     for _ in range(30):  # Newton's step is one exact backup, and no game has more letters
