@@ -66,7 +66,6 @@ def test_the_colouring_matches_a_plain_one(guess, secrets):
     ("text", "encoding"),
     [
         ("SLOTH\r\n\r\n Crane \r\ncrane\r\nabbey", "utf-8-sig"),
-        ("crane\r\nabbey\r\nsloth\r\n", "utf-16"),
         ('Word\r"crane",\rsloth;abbey\t\r', "utf-8"),
         ("# café's list\nabbey crane # both\nsloth\n", "latin-1"),
         (json.dumps(["crane", "sloth", "abbey"]), "utf-8"),
@@ -86,6 +85,7 @@ def test_a_word_list_reads_the_same_however_it_was_saved(text, encoding, tmp_pat
     [
         ("crane\nsloths\n", {}, "line 2: 'sloths' is not five letters"),
         ("crane\ncafés\n", {}, "line 2: 'cafés'"),
+        ("c\0r\0a\0n\0e\0", {}, "line 1: .* is UTF-8 text"),
         ("crane\nCRANE", {}, "needs 2 to 15,000 words, and .* has 1"),
         pytest.param("crane\n" * 10**6, {}, "the limit for a word list", id="huge"),
         ("", {"words": "missing.txt"}, "cannot read env.kwargs.words=missing.txt"),
@@ -116,7 +116,9 @@ def test_the_players_games_follow_the_rules_and_have_the_known_returns(kwargs, m
 def test_the_poor_players_waste_their_guesses():
     for turns in games_of(task_with(players="wrong"), 10)[0]:
         assert not any(consistent_with(turns[:t], [turns[t][0]]) for t in range(1, len(turns)))
-    assert all(set(turns) == set(turns[:2]) for turns in games_of(task_with(players="repeat"), 10)[0])
+    assert all(
+        set(turns) == set(turns[:2]) for turns in games_of(task_with(players="repeat"), 10)[0]
+    )
 
 
 def test_the_env_colours_any_five_letters_and_ends_at_a_win_or_after_six_guesses():
@@ -125,7 +127,10 @@ def test_the_env_colours_any_five_letters_and_ends_at_a_win_or_after_six_guesses
         env.send(np.array([ord(letter) - 97]))
         steps.append(env.receive())
     assert [step.rewards[0] for step in steps] == [0, 0, 0, 0, -1] + [0] * 5 + [0, 0, 0, 0, -1] * 6
-    assert {i: s.ends[0] for i, s in enumerate(steps) if s.ends[0]} == {9: TERMINATED, 39: TERMINATED}
+    assert {i: s.ends[0] for i, s in enumerate(steps) if s.ends[0]} == {
+        9: TERMINATED,
+        39: TERMINATED,
+    }
     assert turns_of(steps[6].observations[0, 0]) == [("speed", "bbyby"), ("ab", "")]
     assert turns_of(steps[9].frames[0])[1] == ("abide", "ggggg") and not steps[9].observations.any()
 
@@ -169,7 +174,9 @@ def test_one_guess_success_and_the_mean_return_on_a_list_that_can_be_worked_by_h
     sound = speller(lambda turns: consistent_with(turns, task.spec.vocabulary)[0])
     found = task.further_metrics(sound, 400, 0)
     # Half of the games that outlast one turn have a third, and half of those are cut before it.
-    assert found["one_guess_success"] == found["one_guess_ceiling"] == pytest.approx(0.625, abs=0.03)
+    assert (
+        found["one_guess_success"] == found["one_guess_ceiling"] == pytest.approx(0.625, abs=0.03)
+    )
     assert task.further_metrics(speller(lambda _: "baked"), 20, 0)["one_guess_success"] == 0
     scores = Evaluation(task, sound, 150, 0).finish()["wordle"]
     assert set(scores) == {0, -1, -2} and np.mean(scores) == pytest.approx(-1, abs=0.15)

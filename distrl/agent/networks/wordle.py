@@ -34,13 +34,13 @@ class BoardEmbedding(nn.Module):
 
     def forward(self, letters: Tensor, colours: Tensor, dtype: torch.dtype) -> Tensor:
         """(B, 6, 5) letters and colours to (B, 30, width) tokens."""
-        letters = _one_hot(letters, len(ALPHABET)).to(dtype)
-        colours = _one_hot(colours, len(COLOURS)).to(dtype)
-        clues = (letters[..., None] * colours[..., None, :]).flatten(3)
-        clues = torch.cat([clues, clues.sum(2, keepdim=True)], 2).flatten(2)
+        letters = _one_hot(letters, len(ALPHABET)).to(dtype)  # (B, 6, 5, 26)
+        colours = _one_hot(colours, len(COLOURS)).to(dtype)  # (B, 6, 5, 3)
+        clues = (letters[..., None] * colours[..., None, :]).flatten(3)  # (B, 6, 5, 78)
+        clues = torch.cat([clues, clues.sum(2, keepdim=True)], 2).flatten(2)  # (B, 6, 6 * 78)
         seen = (clues.cumsum(1) - clues).clamp_max(1)  # in any earlier turn
         earlier = letters.new_ones(WORD_LENGTH, WORD_LENGTH).tril(-1)
-        spelt = (earlier[..., None] * letters[:, :, None]).flatten(3)
+        spelt = (earlier[..., None] * letters[:, :, None]).flatten(3)  # (B, 6, 5, 5 * 26)
         tokens = (seen @ self.clues.to(dtype))[:, :, None] + spelt @ self.spelt.to(dtype)
         return tokens.flatten(1, 2) + self.positions.to(dtype)
 

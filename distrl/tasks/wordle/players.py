@@ -25,7 +25,7 @@ class Game(NamedTuple):
 
     secret: int
     guesses: list[int]
-    consistent: list[np.ndarray]  # the words that were, before each guess
+    consistent: list[np.ndarray]  # before each guess, the words that could be the secret
 
     @property
     def score(self) -> float:
@@ -45,7 +45,7 @@ class Players:
     def __init__(
         self, words: Sequence[str], players: Sequence[str], consistent_share: float
     ) -> None:
-        self._letters, self._all = to_letters(words), np.arange(len(words))
+        self._words, self._letters, self._all = words, to_letters(words), np.arange(len(words))
         self._players, self._consistent_share = players, consistent_share
         self._patterns_by_guess: dict[int, np.ndarray] = {}
         self._greedy_guesses: dict[bytes, int] = {}  # by the consistent words
@@ -60,6 +60,14 @@ class Players:
             patterns = self._patterns(guess)
             consistent = consistent[patterns[consistent] == patterns[game.secret]]
         return game
+
+    def play_partly(self, rng: np.random.Generator) -> tuple[Board, list[str]]:
+        """An open game, left after a random number of turns from 1, and its consistent words."""
+        game = self.play(rng)
+        while len(game.guesses) == 1:
+            game = self.play(rng)
+        turns = int(rng.integers(1, len(game.guesses)))
+        return self.board(game, turns), [self._words[index] for index in game.consistent[turns]]
 
     def board(self, game: Game, turns: int = TURNS) -> Board:
         """The game's board after this many turns, or at its end."""

@@ -1,4 +1,4 @@
-"""Wordle as a task."""
+"""Wordle as a task: its options, its data, how a policy spells a guess, and how it is scored."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 from pydantic import Field, ValidationError
 
+from distrl import heartbeat
 from distrl.config.schema import Env, Kinds, Section, Share
 from distrl.errors import InputError, nearest
 from distrl.experience import MadeData, QFunction, Trajectory
@@ -21,6 +22,7 @@ from distrl.tasks.wordle.words import is_word, read_words
 
 _CHUNK_GAMES = 20_000
 _DEFAULT_GAMES = 1_000_000
+_BOARDS_AT_ONCE = 32  # bounds the network's memory, however many episodes are asked for
 
 
 class Options(Section):
@@ -73,7 +75,7 @@ class WordleTask(Task):
     def __init__(self, spec: TaskSpec, config: Env) -> None:
         super().__init__(spec, config)
         if len(set(spec.vocabulary)) < 2 or not all(map(is_word, spec.vocabulary)):
-            raise InputError("the stored word list is not sound")
+            raise InputError("the stored word list must have two or more five-letter words")
 
     def default_settings(self) -> dict[str, dict[str, Any]]:
         """Returns lie from -6 to 0. The range adds room for smoothing and for the CQL term."""
@@ -121,20 +123,17 @@ class WordleTask(Task):
         Every consistent word is equally likely to be the secret, so a guess counts as its exact
         chance of winning. `one_guess_ceiling` is what always guessing a consistent word gives.
         """
-        rng, boards, consistent = np.random.default_rng(seed), [], []
-        while len(boards) < episodes:
-            game = self._players.play(rng)
-            if len(game.guesses) > 1:
-                turns = int(rng.integers(1, len(game.guesses)))
-                boards.append(self._players.board(game, turns))
-                consistent.append({self.spec.vocabulary[i] for i in game.consistent[turns]})
-        guesses = self.act(q, boards, 0)
-        is_consistent = [guess in words for guess, words in zip(guesses, consistent, strict=True)]
-        chances = 1 / np.array([len(words) for words in consistent])
-        return {
-            "one_guess_success": float(np.where(is_consistent, chances, 0).mean()),
-            "one_guess_ceiling": float(chances.mean()),
-        }
+        rng, success, ceiling = np.random.default_rng(seed), 0.0, 0.0
+        for first in range(0, episodes, _BOARDS_AT_ONCE):
+            heartbeat.beat()
+            count = min(_BOARDS_AT_ONCE, episodes - first)
+            games = [self._players.play_partly(rng) for _ in range(count)]
+            guesses = self.act(q, [board for board, _ in games], 0)
+            for guess, (_, consistent) in zip(guesses, games, strict=True):
+                ceiling += 1 / len(consistent)
+                if guess in consistent:
+                    success += 1 / len(consistent)
+        return {"one_guess_success": success / episodes, "one_guess_ceiling": ceiling / episodes}
 
     def data_chunks(self, size: int, seed: int) -> Iterator[Chunk]:
         """`size` counts games."""

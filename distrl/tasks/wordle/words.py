@@ -1,6 +1,5 @@
 """Reads a word list: SCOWL's 600 commonest five-letter words (see NOTICE), or the user's file."""
 
-import codecs
 import re
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from distrl.errors import InputError
 MAX_WORDS = 15_000  # the players keep a byte for each pair of words
 _MAX_FILE_BYTES = 1 << 22
 _SCOWL = Path(__file__).with_name("words.txt")
-_ENTRY = re.compile(r"""[^\s,;"'\[\]\ufeff]+""")  # which also finds them in CSV or a JSON list
+_ENTRY = re.compile(r"""[^\s,;"'\[\]]+""")  # which also finds them in CSV or a JSON list
 
 
 def is_word(text: str) -> bool:
@@ -24,9 +23,10 @@ def read_words(file: str | None) -> tuple[str, ...]:
         for entry in _ENTRY.findall(line.partition("#")[0]):
             if is_word(entry.lower()):
                 words.add(entry.lower())
-            elif words or entry.lower() != "word":  # a spreadsheet's heading
+            elif words or entry.lower() != "word":  # a first entry may be a column's heading
                 raise InputError(
-                    f"{path}, line {number}: {entry[:30]!r} is not five letters from a to z"
+                    f"{path}, line {number}: {entry[:30]!r} is not five letters from a to z; "
+                    "a word list is UTF-8 text, with one word a line"
                 )
     if not 2 <= len(words) <= MAX_WORDS:
         raise InputError(f"Wordle needs 2 to {MAX_WORDS:,} words, and {path} has {len(words):,}")
@@ -41,5 +41,4 @@ def _text(path: Path) -> str:
         raise InputError(f"cannot read env.kwargs.words={path}: {error.strerror}") from None
     if len(data) > _MAX_FILE_BYTES:
         raise InputError(f"{path} is over {_MAX_FILE_BYTES:,} bytes, the limit for a word list")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_utf16 else "utf-8", errors="replace")
+    return data.decode("utf-8-sig", errors="replace")
