@@ -50,9 +50,9 @@ def maker_count(asked: Config, machine: Machine) -> int | None:
 def saved_state(store: Store, folder: str) -> dict[str, Any]:
     """How far an earlier launch got. It is empty if none began."""
     with reading(store, "a dataset"):
-        return (
-            json.loads(store.read(folder + STATE)) if folder + STATE in store.names(folder) else {}
-        )
+        if folder + STATE not in store.names(folder):
+            return {}
+        return json.loads(store.read(folder + STATE))
 
 
 class Making:
@@ -67,7 +67,7 @@ class Making:
         self._config, self._task, self._store, self._folder = config, task, store, folder
         self._recipe = {key: config.flat()[key] for key in _RECIPE}
         saved = saved_state(store, folder)
-        self._saved = saved if saved.get("rows") else {}
+        self._saved = saved if saved.get("rows") else {}  # with no rows, settings may still change
         if self._saved:
             self._check_same_data()
         self.earlier_seconds: float = self._saved.get("seconds", 0)
@@ -76,8 +76,8 @@ class Making:
         chunks = task.data_chunks(settled(config.data.size), config.run.seed)
         self._chunks: Iterator[tuple[int, Any]] = islice(enumerate(chunks), self._recorded, None)
         self._is_all_issued = False
-        self._lost: list[tuple[int, Any]] = []  # with the makers that had them
-        self._made: dict[int, Rollout | None] = {}
+        self._lost: list[tuple[int, Any]] = []  # numbered chunks whose makers died
+        self._made: dict[int, Rollout | None] = {}  # by number, until their turn to be recorded
 
     def run(self, around: Surroundings, seconds: float = math.inf) -> None:
         """Makes data until it is whole, all launches have spent `seconds`, or a signal comes."""

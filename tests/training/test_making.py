@@ -43,7 +43,7 @@ main()
 
 
 @pytest.fixture(scope="module", autouse=True)
-def small_chunks(tmp_path_factory):
+def small_chunks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(wordle, "_CHUNK_GAMES", 20)
         yield
@@ -51,7 +51,8 @@ def small_chunks(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def straight(small_chunks, tmp_path_factory):
-    assert make(folder := tmp_path_factory.mktemp("straight"))
+    folder = tmp_path_factory.mktemp("straight")
+    assert make(folder)
     assert Dataset(folder).info()["games"]["wordle"]["episodes"] == 230
     return folder
 
@@ -128,7 +129,7 @@ def test_makers_that_die_or_finish_out_of_turn_change_nothing(straight, tmp_path
 def test_other_files_settings_or_words_are_refused_and_nothing_is_lost(straight, tmp_path):
     before = files(straight)
     for setting in ("data.size=300", "run.seed=1", "env.kwargs.players=greedy"):
-        with pytest.raises(distrl.InputError, match="holds data made with .* cannot change"):
+        with pytest.raises(distrl.InputError, match=r"holds data made with .* cannot change"):
             make(straight, setting)
     assert files(straight) == before
     (words := tmp_path / "words").write_text("crane sloth")
@@ -138,7 +139,8 @@ def test_other_files_settings_or_words_are_refused_and_nothing_is_lost(straight,
         make_dataset("cartpole", [], tmp_path / "data", None, StopRequest(), str)
     assert list(tmp_path.iterdir()) == [words]
 
-    assert make(tmp_path / "data", own := f"env.kwargs.words={words}")
+    own = f"env.kwargs.words={words}"
+    assert make(tmp_path / "data", own)
     words.write_text("crane abbey")
     with pytest.raises(distrl.InputError, match=r"a file that env\.kwargs names has changed"):
         make(tmp_path / "data", own)
@@ -150,7 +152,10 @@ def test_a_run_that_is_stopped_while_making_says_so_and_resumes(straight, tmp_pa
     with monkeypatch.context() as patch:
         before_chunks(patch, stop_at_chunk_5)
         summary = train_until(StopRequest(), "wordle", SETTINGS, tmp_path, None)
-    assert summary == summary_of(tmp_path) and (summary["status"], summary["updates"]) == ("stopped", 0)
+    assert summary == summary_of(tmp_path) and (summary["status"], summary["updates"]) == (
+        "stopped",
+        0,
+    )
     assert "Stopped while making data" in log_of(tmp_path)
     assert load_config(tmp_path / "config.yaml").data.size == 230
     with pytest.raises(distrl.InputError, match=r"data\.size=230, which cannot change"):
