@@ -11,12 +11,13 @@ from distrl.tasks.gym.lake import Lake
 from tests.support import LOCAL
 
 LARGE = [name for name in presets.names() if name.startswith(("paper", "atari", "dqn", "offline"))]
+TRANSFORMERS = "paper-wordle", "paper-chess", "paper-robot"  # too large to update in a test
 SMALL = ["replay.warmup=40", "replay.capacity=4000", "replay.samples_per_step=1", "actors.envs=1"]
 SMALL += ["learner.batch_size=4", "eval.episodes=0"]
 FEW_GAMES = {"atari40": "qbert", "atari57": "pong", "paper-variants": "asteroids_m1_d3"}
 
 
-@pytest.mark.parametrize("preset", LARGE)
+@pytest.mark.parametrize("preset", [name for name in LARGE if name not in TRANSFORMERS])
 def test_the_large_presets_start_and_update(preset, atari_run, tmp_path, monkeypatch):
     # A ResNet's checkpoint is a gigabyte.
     save = RunDirectory.save
