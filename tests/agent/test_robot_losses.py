@@ -1,6 +1,5 @@
 import itertools
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,20 +13,17 @@ from distrl.agent.optimisation import Optimisation
 from distrl.config.schema import Head, Learner, Network, Replay
 from distrl.errors import InputError
 from distrl.roles import learner
-from distrl.tasks.robot.frames import spec_of
-from distrl.tasks.robot.options import Options
-from distrl.tasks.robot.returns import DISCOUNTS, discount_weights, returns_to_go
+from distrl.tasks.robot.frames import describe_spaces, spec_of
+from distrl.tasks.robot.returns import DISCOUNTS, discount_weights, range_of_returns, returns_to_go
 
 K = len(DISCOUNTS)
 
 
 def network(head="mse", dimensions=2, choices=3, observations=None, kind=RobotNetwork, **range_):
-    env = SimpleNamespace(
-        action_space=Box(-1, 1, (dimensions,)), observation_space=observations or Box(0, 9, (1,))
-    )
+    own = describe_spaces(observations or Box(0, 9, (1,)), Box(-1, 1, (dimensions,)), None)
     head = Head(**{"kind": head, "v_min": -0.15, "v_max": 1.15, "squash": 0} | range_)
     config = Network(kind="transformer", depth=1)
-    made = kind(spec_of(env, Options(bins=choices)), config, head, torch.float32)
+    made = kind(spec_of(own, choices), config, head, torch.float32)
     made.encoder.return_range[0, 1] = 1
     return made
 
@@ -65,9 +61,9 @@ def batch_of(rows):
     return columns | {"obs": obs(state, bins), "next_obs": obs(following, next_bins)}
 
 
-def loss_of(online, name=None, cql=0, double=False, **kwargs):
+def loss_of(online, name=None, cql=0, double=False, gamma=0.9, **kwargs):
     settings = Learner(loss=name, cql=cql, double=double, loss_kwargs=kwargs)
-    return make_loss(settings, "q_transformer", online, 0.9)
+    return make_loss(settings, "q_transformer", online, gamma)
 
 
 FIRST = [[0.1, 0.2, 0.3], [0.6, 0.5, 0.4]]
@@ -139,7 +135,9 @@ def test_repeated_backups_equal_value_iteration_over_whole_actions(double):
     online = table(np.zeros(shape[:2]), np.zeros(shape))
     online.encoder.return_range[0] = torch.tensor([[low], [high]])
     cells = itertools.product(*map(range, shape))
-    batch = batch_of([(c[0], c[1:], reward[c], discount[c], following[c], None, low) for c in cells])
+    batch = batch_of(
+        [(c[0], c[1:], reward[c], discount[c], following[c], None, low) for c in cells]
+    )
     loss = loss_of(online, double=double)
     for _ in range(300):
         outputs = online.dimension_outputs(batch["obs"], batch["game"])
@@ -167,12 +165,31 @@ def test_the_penalty_shrinks_rare_bins_alike_under_mse_and_hl_gauss(head):
     np.testing.assert_allclose(found, expected, atol=0.01)
 
 
-@pytest.mark.parametrize(("gamma", "tolerance"), [(0, 1e-9), (0.98, 1e-9), (0.96, 0.02)])
-def test_stored_returns_serve_any_discount(gamma, tolerance):
+def test_returns_are_exact_at_stored_discounts_and_interpolated_between_them():
     rewards = np.random.default_rng(0).random(50)
-    direct = sum(gamma**step * r for step, r in enumerate(rewards)) + gamma**50 * 3
-    found = returns_to_go(rewards, 3)[0] @ discount_weights(gamma)
-    assert found == pytest.approx(direct, rel=tolerance)
+
+    def direct(gamma):
+        return sum(gamma**step * r for step, r in enumerate(rewards)) + gamma**50 * 3
+
+    stored = returns_to_go(rewards, 3)[0]
+    for gamma in 0, 0.98, 0.999:
+        assert stored @ discount_weights(gamma) == pytest.approx(direct(gamma))
+    # A horizon of 25 is 3/8 of the way from that of 0.95 to that of 0.97.
+    between = 5 / 8 * direct(0.95) + 3 / 8 * direct(0.97)
+    assert stored @ discount_weights(0.96) == pytest.approx(between)
+    assert range_of_returns([-1, 2]) @ discount_weights(0.96) == pytest.approx([-25, 50])
+
+
+@pytest.mark.parametrize(("rewards", "terminal"), [([0], [0, 1]), ([1, 2], [0.5]), ([-1], [100])])
+def test_the_range_is_that_of_all_episodes_with_these_rewards(rewards, terminal):
+    returns = [
+        r * 0.9**n + each * (0.9 ** np.arange(n)).sum()
+        for each in rewards
+        for r in terminal
+        for n in range(200)
+    ]
+    found = range_of_returns(rewards, terminal) @ discount_weights(0.9)
+    assert found == pytest.approx([min(returns), max(returns)], abs=1e-6)
 
 
 CAMERA = Dict(pixels=Box(0, 255, (20, 16, 3), np.uint8), gripper=Box(0, 1, (2,)))
@@ -227,3 +244,5 @@ def test_settings_that_the_loss_cannot_use_are_refused():
         loss_of(network(), monte_carlo="no")
     with pytest.raises(InputError, match=r"head\.scale_rewards=false"):
         loss_of(network(scale_rewards=True))
+    with pytest.raises(InputError, match=r"replay\.gamma can be at most 0\.999"):
+        loss_of(network(), gamma=1)

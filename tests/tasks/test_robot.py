@@ -134,7 +134,9 @@ def test_with_the_camera_the_block_is_only_in_the_picture(tmp_path):
         with closing(policy.task.make_env()) as other:
             first, second = env.reset(seed=0)[0], other.reset(seed=1)[0]
         again = env.reset(seed=0)[0]
-        assert env.observation_space.contains(first) and env.action_space.contains(policy.act(first))
+        assert env.observation_space.contains(first) and env.action_space.contains(
+            policy.act(first)
+        )
     np.testing.assert_array_equal(first["gripper"], second["gripper"])
     np.testing.assert_array_equal(first["pixels"], again["pixels"])
     moved = first | {"pixels": second["pixels"]}
@@ -148,6 +150,7 @@ def test_with_the_camera_the_block_is_only_in_the_picture(tmp_path):
         ("bins=1", r"env\.kwargs\.bins=1 is not valid"),
         ("env=CartPole-v1", "needs Box actions"),
         ("env=FetchPush-v9", "did you mean 'FetchPush-v"),
+        ("env=none", r"needs env\.kwargs\.env or"),
         ("env=os:getcwd", "must be a Gymnasium id"),
         ("env=Pendulum-v1", r"set data\.paths"),
     ],

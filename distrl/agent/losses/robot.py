@@ -13,7 +13,7 @@ from distrl.agent.losses.loss import Batch, Loss, LossOutput, of_action
 from distrl.agent.network import QNetwork
 from distrl.agent.networks.robot import RobotNetwork
 from distrl.errors import InputError
-from distrl.tasks.robot.returns import discount_weights
+from distrl.tasks.robot.returns import DISCOUNTS, discount_weights
 
 _LOGIT_RANGE = 30  # what cloning stretches a histogram's range of values to
 
@@ -23,7 +23,7 @@ class QTransformer(Loss):
 
     A dimension's target is the best value of the next one, in the same state, with no reward or
     discount. The last one's is the n-step reward, plus the discounted best value of the first
-    dimension n steps on. Values run from 0, for the data's lowest return, to 1 for its highest.
+    dimension n steps on. Values run from 0, for the lowest possible return, to 1 for the highest.
 
     With `skip_dimensions`, every dimension's target is that reward plus the discounted best value
     of the last dimension n steps on, given the logged bins before it. With `monte_carlo`, no target
@@ -45,6 +45,8 @@ class QTransformer(Loss):
         """Finds the weights that give the frames' returns at the run's discount."""
         if online.scales_rewards:
             raise InputError("the robot scales its own returns; set head.scale_rewards=false")
+        if self.gamma > DISCOUNTS[-1]:
+            raise InputError(f"the robot's replay.gamma can be at most {DISCOUNTS[-1]}")
         weights = torch.tensor(discount_weights(self.gamma), dtype=torch.float32)
         self.register_buffer("discount_weights", weights, persistent=False)
 
@@ -78,10 +80,11 @@ class QTransformer(Loss):
         if not self._skips:  # the dimensions before the last have no reward and no discount
             earlier = online.dimensions - 1, 0
             reward, discount = F.pad(reward, earlier), F.pad(discount, earlier, value=1)
-        following = self._following(target, batch)
-        judged = self._following(online, batch, outputs) if self.settings.double else following
-        best = online.head.value(judged).argmax(-1)
-        chosen = of_action(following.flatten(0, 1), best.flatten()).unflatten(0, best.shape)
+        next_outputs = choosing = self._next_outputs(target, batch)
+        if self.settings.double:
+            choosing = self._next_outputs(online, batch, outputs)
+        best = online.head.value(choosing).argmax(-1)
+        chosen = of_action(next_outputs.flatten(0, 1), best.flatten()).unflatten(0, best.shape)
         chosen = chosen.expand(-1, online.dimensions, -1)
         value = reward + discount * online.head.value(chosen)
 
@@ -92,7 +95,9 @@ class QTransformer(Loss):
         parts = reward, discount, chosen, floor.where(is_floored, value)
         return Backup(*(part.flatten(0, 1) for part in parts)), is_floored
 
-    def _following(self, network: RobotNetwork, batch: Batch, own: Tensor | None = None) -> Tensor:
+    def _next_outputs(
+        self, network: RobotNetwork, batch: Batch, own: Tensor | None = None
+    ) -> Tensor:
         """The outputs that each dimension bootstraps from, as (B, D, bins, W), or if all share
         them, as (B, 1, bins, W). `own` are the network's outputs for `obs`, if they are known.
         """

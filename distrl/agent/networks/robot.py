@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -124,12 +123,16 @@ class _PictureTokens(nn.Module):
             layers += [nn.Conv2d(channels, wider, 3, 2, 1), nn.GroupNorm(1, wider), nn.GELU()]
             channels = wider
         self.layers = nn.Sequential(*layers, nn.Conv2d(channels, features, 1))
-        self.positions = _embedding(int(np.ceil(np.divide(shape[:2], 2**halvings)).prod()), features)
+        tokens = math.prod(math.ceil(side / 2**halvings) for side in shape[:2])
+        self.positions = _embedding(tokens, features)
 
     def forward(self, pixels: Tensor, precision: torch.dtype) -> Tensor:
-        is_reduced = precision != torch.float32
-        with torch.autocast(pixels.device.type, precision, is_reduced, cache_enabled=False):
-            grid = self.layers(pixels.permute(0, 3, 1, 2) / 128 - 1)
+        picture = pixels.permute(0, 3, 1, 2) / 128 - 1
+        if precision == torch.float32:
+            grid = self.layers(picture)
+        else:
+            with torch.autocast(pixels.device.type, precision, cache_enabled=False):
+                grid = self.layers(picture)
         return grid.flatten(2).mT.float() + self.positions
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from distrl import heartbeat
 from distrl.experience import Step, end_bits
-from distrl.tasks.robot.camera import photograph
+from distrl.tasks.robot.camera import drawing, photograph
 from distrl.tasks.robot.frames import Frames
 
 _FILM_SIDE = 320
@@ -55,9 +55,7 @@ class DimensionEnv:
     def picture(self) -> np.ndarray:
         """The env's picture, with the name of the dimension that is being chosen."""
         if self._picture is None:
-            is_ours = self._is_pick_and_place
-            drawn = photograph(self._env, _FILM_SIDE) if is_ours else self._env.render()
-            self._picture = np.asarray(drawn)
+            self._picture = self._draw()
         if self._picture.ndim != 3:  # the caller says that this env cannot be filmed
             return self._picture
         index = int(self._frames.layout.unpack(self._frame)["chosen"][0])
@@ -71,6 +69,12 @@ class DimensionEnv:
     def close(self) -> None:
         """Closes the env."""
         self._env.close()
+
+    def _draw(self) -> np.ndarray:
+        if self._is_pick_and_place:
+            return photograph(self._env, _FILM_SIDE)
+        with drawing():
+            return np.asarray(self._env.render())
 
     def _observe(self, obs: Any) -> None:
         self._frame = self._frames.of(obs)[0]

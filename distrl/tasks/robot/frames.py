@@ -7,7 +7,7 @@ pixels        its RGB picture, if it has one
 action        (D,) the bin of each dimension
 chosen        how many of those bins are known: all in logged steps, and fewer while acting
 returns       (K,) the return that the logged episode went on to get
-return_range  (2, K) the lowest and the highest return in the data
+return_range  (2, K) the lowest and the highest return that the data's rewards allow
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,6 @@ import numpy as np
 from distrl.errors import InputError
 from distrl.experience import Trajectory
 from distrl.tasks.gym.observations import to_inputs
-from distrl.tasks.robot.options import Options
 from distrl.tasks.robot.returns import DISCOUNTS, returns_to_go
 from distrl.tasks.spaces import MAX_INPUTS, BoxActions, GameSpaces, Space, describe_space
 from distrl.tasks.spec import Field, TaskSpec
@@ -28,32 +27,40 @@ MAX_DIMENSIONS = 128
 _MAX_IMAGE_SIDE = 512
 
 
-def spec_of(env: gymnasium.Env, options: Options) -> TaskSpec:
-    """The spec of an env with Box actions."""
-    box = env.action_space
-    if not (isinstance(box, gymnasium.spaces.Box) and 0 < box.low.size <= MAX_DIMENSIONS):
+def describe_spaces(
+    observations: gymnasium.Space, actions: gymnasium.Space, action_limit: float | None
+) -> GameSpaces:
+    """An env's or a dataset's spaces. `action_limit` stands in for the actions' infinite bounds."""
+    if not (isinstance(actions, gymnasium.spaces.Box) and 0 < actions.low.size <= MAX_DIMENSIONS):
         raise InputError(
-            f"the robot needs Box actions of 1 to {MAX_DIMENSIONS} numbers; {options.env} has {box}"
+            f"the robot needs Box actions of 1 to {MAX_DIMENSIONS} numbers, and not {actions}"
         )
-    if not (box.is_bounded() or options.action_limit):
-        raise InputError(f"{options.env}'s actions are unbounded; set env.kwargs.action_limit")
-    limit = options.action_limit or 0
-    bounds = np.nan_to_num(np.array([box.low, box.high], float), posinf=limit, neginf=-limit)
-    low, high = map(tuple, bounds.reshape(2, -1).tolist())
+    if not (actions.is_bounded() or action_limit):
+        raise InputError("the robot's actions are unbounded; set env.kwargs.action_limit")
+    limit = action_limit or 0
+    bounds = np.array([actions.low, actions.high], float).reshape(2, -1)
+    low, high = map(tuple, np.nan_to_num(bounds, posinf=limit, neginf=-limit).tolist())
     try:
-        actions = BoxActions(describe_space(box, "an action"), low, high)
-        observation = describe_space(env.observation_space, f"{options.env}'s observation")
-        own = GameSpaces(observation, box_actions=actions)
-        return TaskSpec(("robot",), (options.bins,), "robot", spaces=(own,), fields=_fields(own))
+        box = BoxActions(describe_space(actions, "an action"), low, high)
+        return GameSpaces(describe_space(observations, "the observation"), box_actions=box)
     except ValueError as error:
-        raise InputError(f"the robot cannot play {options.env}: {error}") from None
+        raise InputError(f"the robot cannot use these spaces: {error}") from None
+
+
+def spec_of(own: GameSpaces, bins: int) -> TaskSpec:
+    """The robot's spec for these spaces, with this many bins for each dimension of an action."""
+    try:
+        return TaskSpec(("robot",), (bins,), "robot", spaces=(own,), fields=_fields(own))
+    except ValueError as error:
+        raise InputError(f"the robot cannot use these spaces: {error}") from None
 
 
 def _fields(own: GameSpaces) -> tuple[Field, ...]:
-    assert own.box_actions is not None
+    if own.box_actions is None:
+        raise ValueError("the actions are not a Box")
     parts = _Parts(own.observation)
     if parts.state_size > MAX_INPUTS:
-        raise ValueError(f"its observations hold over {MAX_INPUTS:,} numbers")
+        raise ValueError(f"an observation holds over {MAX_INPUTS:,} numbers")
     pixels = [Field("pixels", parts.image_shape, "uint8")] if parts.image_shape else []
     return (
         Field("state", (parts.state_size,), "float32"),
@@ -136,8 +143,9 @@ class Frames:
 
     def to_bins(self, actions: np.ndarray) -> np.ndarray:
         """The (B, D) bins that are nearest to a batch of the env's actions."""
-        flat = actions.reshape(-1, self.dimensions, 1)
-        return np.abs(flat - self.bin_values).argmin(axis=-1)
+        borders = (self.bin_values[:, :-1] + self.bin_values[:, 1:]) / 2
+        columns = actions.reshape(-1, self.dimensions).T
+        return np.stack(list(map(np.searchsorted, borders, columns)), axis=1)
 
     def to_actions(self, bins: np.ndarray) -> np.ndarray:
         """The env's actions for (B, D) bins."""
@@ -151,16 +159,16 @@ class Frames:
         frames: np.ndarray,
         actions: np.ndarray,
         rewards: np.ndarray,
-        worst_after: np.ndarray | None,
+        terminated: bool,
         return_range: np.ndarray,
     ) -> Trajectory:
         """An episode for learning from. Its actions and returns are written into its frames.
 
-        `worst_after` is None if it terminated. If it was cut short, it is the (K,) least that the
-        rest could have given, so that its returns are still lower bounds.
+        If it was cut short, its rest counts as the lowest return, so that its returns are still
+        lower bounds.
         """
         records, bins = self.layout.unpack(frames), self.to_bins(actions)
         records["action"][:-1], records["chosen"][:-1] = bins, self.dimensions
-        records["returns"] = returns_to_go(rewards, 0 if worst_after is None else worst_after)
+        records["returns"] = returns_to_go(rewards, 0 if terminated else return_range[0])
         records["return_range"] = return_range
-        return Trajectory(frames, bins[:, 0], rewards, terminated=worst_after is None)
+        return Trajectory(frames, bins[:, 0], rewards, terminated)

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationError
 from distrl.config.schema import Arguments, Env, Positive, Section
 from distrl.errors import InputError, nearest
 from distrl.plugins import is_path
+from distrl.tasks.spaces import GameSpaces
 from distrl.tasks.spec import MAX_ACTIONS
 
 PICK_AND_PLACE = "FetchPickAndPlace-v4"
@@ -15,9 +16,11 @@ PICK_AND_PLACE = "FetchPickAndPlace-v4"
 class Options(Section):
     """Which env the robot is, how finely it acts, what it sees, and how noisy its data is."""
 
-    env: str = PICK_AND_PLACE
-    """The Gymnasium id of an env with Box actions."""
-    arguments: Arguments = {}
+    env: str | None = PICK_AND_PLACE
+    """The Gymnasium id of an env with Box actions, or none for data that has no env."""
+    spaces: GameSpaces | None = None
+    """The observations and actions of data that has no env. Its import sets them."""
+    arguments: Arguments = Field(default_factory=dict)
     """Arguments for gymnasium.make."""
     bins: Annotated[int, Field(ge=2, le=MAX_ACTIONS)] = 11
     """The evenly spaced values that each action dimension can take, both bounds among them."""
@@ -37,6 +40,15 @@ class Options(Section):
         """Whether the env is the one that has a scripted controller and a camera."""
         return self.env == PICK_AND_PLACE
 
+    def required_env(self) -> str:
+        """The env's id. Raises `InputError` if there is none."""
+        if self.env is None:
+            raise InputError(
+                "this robot's data has no env, so distrl cannot play it; "
+                "train with eval.episodes=0, and use policy.act in your own env"
+            )
+        return self.env
+
     @classmethod
     def of(cls, config: Env) -> Self:
         """Checks `env.kwargs`."""
@@ -50,9 +62,11 @@ class Options(Section):
             raise InputError(
                 f"env.kwargs.{first['loc'][0]}={first['input']} is not valid: {first['msg']}"
             ) from None
+        if (options.env is None) == (options.spaces is None):
+            raise InputError("the robot needs env.kwargs.env or env.kwargs.spaces, and not both")
         # These settings may come from a stranger's dataset or checkpoint.
-        if is_path(options.env):
-            raise InputError(f"the robot's env must be a Gymnasium id, and {options.env} is a path")
+        if options.env and is_path(options.env):
+            raise InputError(f"the robot's env must be a Gymnasium id, and not {options.env}")
         if options.camera and not options.is_pick_and_place:
             raise InputError(f"env.kwargs.camera is for {PICK_AND_PLACE}, and not {options.env}")
         return options

@@ -1,8 +1,6 @@
 """Makes the robot's Gymnasium env."""
 
 import io
-import os
-import sys
 from contextlib import redirect_stderr
 from importlib import import_module
 from typing import Any
@@ -21,30 +19,32 @@ _INSTALL = "pip install 'distrl[robot]'"
 def make_env(config: Env, seed: int = 0, filmed: bool = False) -> gymnasium.Env:
     """The env that the settings name, with its own observations and actions."""
     options = Options.of(config)
-    if options.env not in gymnasium.registry:
-        _register_robots(options.env)
+    name = options.required_env()
+    register(name)
     arguments = options.arguments
     if filmed and not options.is_pick_and_place:
         arguments = arguments | {"render_mode": "rgb_array"}
     try:
-        env = make(options.env, config.model_copy(update={"kwargs": arguments}), seed)
+        env = make(name, config.model_copy(update={"kwargs": arguments}), seed)
     except Exception as error:  # an env's constructor may raise anything
         raise InputError(
-            f"Gymnasium cannot make {options.env}: {type(error).__name__}: {error}; "
+            f"Gymnasium cannot make {name}: {type(error).__name__}: {error}; "
             f"for MuJoCo at a version that works, run: {_INSTALL}"
         ) from None
-    # Only now: set before MuJoCo's import, this would make every use of it need EGL.
-    if (filmed or options.camera) and sys.platform == "linux" and "DISPLAY" not in os.environ:
-        os.environ.setdefault("MUJOCO_GL", "egl")
     return _UnsolvedStarts(env) if options.is_pick_and_place else env
 
 
-def _register_robots(name: str) -> None:
+def register(name: str) -> None:
+    """Has Gymnasium-Robotics register its envs if this id is new. An unknown id is refused."""
+    if name in gymnasium.registry:
+        return
     try:
         with redirect_stderr(io.StringIO()):  # its import prints news about other envs
             import_module("gymnasium_robotics")
     except ImportError:
-        raise InputError(f"{name} needs Gymnasium-Robotics; install it with: {_INSTALL}") from None
+        raise InputError(
+            f"Gymnasium has no env {name!r}; for those of Gymnasium-Robotics, run: {_INSTALL}"
+        ) from None
     if name not in gymnasium.registry:
         guess = nearest(name, gymnasium.registry)
         raise InputError(f"Gymnasium has no env {name!r}; did you mean {guess!r}?")

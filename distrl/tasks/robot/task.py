@@ -14,9 +14,9 @@ from distrl.experience import MadeData, QFunction, Trajectory
 from distrl.tasks.robot.camera import CameraObservation
 from distrl.tasks.robot.controller import Controller
 from distrl.tasks.robot.envs import DimensionEnv
-from distrl.tasks.robot.frames import Frames, spec_of
+from distrl.tasks.robot.frames import Frames, describe_spaces, spec_of
 from distrl.tasks.robot.options import PICK_AND_PLACE, Options
-from distrl.tasks.robot.returns import HORIZONS
+from distrl.tasks.robot.returns import range_of_returns
 from distrl.tasks.robot.simulator import make_env
 from distrl.tasks.spaces import GameSpaces
 from distrl.tasks.spec import TaskSpec
@@ -25,7 +25,7 @@ from distrl.tasks.task import Envs, Task
 _EPISODES = 5000
 _CHUNK_EPISODES, _CAMERA_CHUNK_EPISODES = 100, 10
 # Pick-and-place gives -1 for each step with the block away from its goal, and else 0.
-_RETURN_RANGE = np.array([-HORIZONS, np.zeros_like(HORIZONS)])
+_RETURN_RANGE = range_of_returns([-1, 0])
 _MARGIN = 0.15  # of the histogram, on each side of 0 to 1, for HL-Gauss's smoothing
 
 
@@ -50,13 +50,16 @@ class RobotTask(Task):
 
     @staticmethod
     def describe(config: Env) -> TaskSpec:
-        """Makes the env, to find out its observations and actions."""
+        """Makes the env, if there is one, to find out its observations and actions."""
         options = Options.of(config)
+        if options.spaces:
+            return spec_of(options.spaces, options.bins)
         with closing(_as_seen(make_env(config), options)) as env:
-            return spec_of(env, options)
+            own = describe_spaces(env.observation_space, env.action_space, options.action_limit)
+        return spec_of(own, options.bins)
 
     def default_settings(self) -> dict[str, dict[str, Any]]:
-        """A transformer, whose values run from 0 for the data's lowest return to 1."""
+        """A transformer, whose values run from 0 for the lowest return to 1 for the highest."""
         return {
             "network": {"kind": "transformer"},
             "head": {"v_min": -_MARGIN, "v_max": 1 + _MARGIN, "scale_rewards": False},
@@ -64,15 +67,19 @@ class RobotTask(Task):
             "data": {"size": _EPISODES},
         }
 
+    def prepare_envs(self) -> None:
+        """Refuses to play if the data came with no env."""
+        self.options.required_env()
+
     def make_env(self, seed: int = 0, filmed: bool = False) -> gymnasium.Env:
         """The Gymnasium env whose observations `act` takes."""
         return _as_seen(make_env(self.config, seed, filmed), self.options)
 
     def make_envs(self, game: int, seeds: np.ndarray, threads: int, filmed: bool) -> list[Envs]:
-        """Each env is a part of its own."""
-        is_ours = self.options.is_pick_and_place
+        """One env for each seed, each of which is stepped on its own."""
+        is_pick_and_place = self.options.is_pick_and_place
         return [
-            DimensionEnv(self.make_env(seed, filmed), self.frames, seed, is_ours)
+            DimensionEnv(self.make_env(seed, filmed), self.frames, seed, is_pick_and_place)
             for seed in seeds.tolist()
         ]
 
@@ -86,7 +93,7 @@ class RobotTask(Task):
         return frames[:, None], is_single
 
     def compressed_frame_bytes(self) -> float:
-        """Floats hardly shrink, and pictures are allowed as much."""
+        """The frame's full size, since floats hardly shrink."""
         return self.spec.observation.frame_bytes
 
     def q_values(self, q: QFunction, obs: Any, game: int, mask: Any = None) -> np.ndarray:
@@ -111,11 +118,11 @@ class RobotTask(Task):
         return [f"{value:+.2f}" for value in np.linspace(-1, 1, self.spec.actions[game])]
 
     def data_chunks(self, size: int, seed: int) -> Iterator[Chunk]:
-        """`size` counts episodes."""
-        if not self.options.is_pick_and_place or self.options.arguments:
+        """Divides `size` episodes of the scripted controller into chunks."""
+        if not self.options.is_pick_and_place or self.options.arguments or self.config.wrappers:
             raise InputError(
-                f"the scripted controller plays only {PICK_AND_PLACE}, with no arguments; set "
-                "data.paths to a dataset from `distrl dataset import`"
+                f"the scripted controller plays only {PICK_AND_PLACE}, with no arguments or "
+                "wrappers; set data.paths to a dataset from `distrl dataset import`"
             )
         most = _CAMERA_CHUNK_EPISODES if self.options.camera else _CHUNK_EPISODES
         return (Chunk(min(most, size - first), (seed, first)) for first in range(0, size, most))
@@ -143,7 +150,8 @@ class RobotTask(Task):
             rewards.append(reward)
             heartbeat.beat()
         steps = frames.of(seen)[0], np.array(actions), np.array(rewards)
-        return frames.trajectory(*steps, _RETURN_RANGE[0], _RETURN_RANGE), float(info["is_success"])
+        trajectory = frames.trajectory(*steps, terminated=False, return_range=_RETURN_RANGE)
+        return trajectory, float(info["is_success"])
 
 
 def _as_seen(env: gymnasium.Env, options: Options) -> gymnasium.Env:
