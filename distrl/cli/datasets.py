@@ -73,6 +73,10 @@ def import_(
     trust_code: Annotated[
         bool, Option("--trust-code", help="Minari: import the env and wrappers that it names.")
     ] = False,
+    bins: Annotated[
+        int | None,
+        Option(min=2, max=4096, help="Minari, with Box actions: values of each. Default: 11."),
+    ] = None,
     cores: Annotated[int | None, Option(min=1, max=4096, help="Default: all.")] = None,
 ) -> None:
     """Convert another tool's logs into a dataset. If it is interrupted, run it again to go on."""
@@ -84,7 +88,7 @@ def import_(
     if not all(re.fullmatch(r"\d{1,9}", run) for run in _listed(runs or "")):
         raise InputError(f"--runs takes numbers such as 1,2, and not {runs}")
     named = None if wrappers is None else tuple(w for w in _listed(wrappers) if w.lower() != "none")
-    choices = Choices(tuple(map(int, _listed(runs or ""))), checkpoints, named, trust_code)
+    choices = Choices(tuple(map(int, _listed(runs or ""))), checkpoints, named, trust_code, bins)
     cores = cores or this_machine(find_gpus=False).cores
     import_dataset(source, out, game, n_step, choices, cores, partial(print, file=sys.stderr))
     dataset = Dataset(out)

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from distrl.datasets.minari_env import check_frame_skip, env_settings
+from distrl.datasets.minari_robot import RobotLogs
 from distrl.errors import InputError
 from distrl.experience import TERMINATED, TRUNCATED
 from distrl.replay.logged import LoggedStep
@@ -36,9 +37,14 @@ class MinariSource:
     """A Minari dataset, with the env in which an agent that learns from it is to be scored."""
 
     def __init__(
-        self, data: Path, game: str | None, wrappers: Sequence[str] | None, trust_code: bool
+        self,
+        data: Path,
+        game: str | None,
+        wrappers: Sequence[str] | None,
+        trust_code: bool,
+        bins: int | None = None,
     ) -> None:
-        """`game` and `wrappers` replace those that the dataset names."""
+        """`game` and `wrappers` replace those that the dataset names. `bins` is for Box actions."""
         self._data = data
         try:
             import minari
@@ -54,6 +60,13 @@ class MinariSource:
         collected = self._dataset.env_spec
         # Minari has no public way to read the evaluation env but to make it, which runs its code.
         scored = self._dataset._eval_env_spec or collected
+        self._robot = None
+        if isinstance(self._dataset.action_space, spaces.Box):
+            self._robot = RobotLogs(self._dataset, scored, game, wrappers, trust_code, bins)
+            self.env, self.spec = self._robot.env, self._robot.spec
+            return
+        if bins is not None:
+            raise InputError("--bins applies only to a Minari dataset with Box actions")
         check_frame_skip(collected, game)
         check_frame_skip(scored, game)
         is_jpeg = bool(metadata.get("jpeg_encoding", True))
@@ -69,7 +82,7 @@ class MinariSource:
         """Every step of every episode, in order."""
         try:
             for episode in self._dataset.iterate_episodes():
-                yield from self._moves(episode)
+                yield from self._robot.steps(episode) if self._robot else self._moves(episode)
         except Exception as error:
             raise self._unreadable(error) from None
 

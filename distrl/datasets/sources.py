@@ -17,22 +17,25 @@ class Choices:
     checkpoints: int | None = None  # RL Unplugged
     wrappers: tuple[str, ...] | None = None  # Minari: in place of the recorded ones
     trust_code: bool = False  # Minari
+    bins: int | None = None  # Minari, with Box actions
 
 
 def open_logs(source: str, game: str | None, choices: Choices) -> Logs:
     """The logs at a path or a bucket's URI, or under a Minari dataset's id."""
     folder = Path(source).expanduser()
     if dqn_replay.shard_numbers(folder):
-        _check_unused(choices, "DQN Replay logs", "runs", "checkpoints", "wrappers")
+        _check_unused(choices, "DQN Replay logs", "runs", "checkpoints", "wrappers", "bins")
         return dqn_replay.open_logs(folder, game)
     if data := minari_source.find_data(source):
         _check_unused(choices, "a Minari dataset", "runs", "checkpoints")
-        minari = minari_source.MinariSource(data, game, choices.wrappers, choices.trust_code)
+        minari = minari_source.MinariSource(
+            data, game, choices.wrappers, choices.trust_code, choices.bins
+        )
         return Logs(minari.env, minari.spec, [Part("episodes", 0, minari.moves)])
     names = [name.strip() for name in (game or "").split(",") if name.strip()]
     games = list(dict.fromkeys(each for name in names for each in expanded(name)))
     if logs := rl_unplugged.find_logs(source, games, set(choices.runs), choices.checkpoints):
-        _check_unused(choices, "RL Unplugged", "wrappers")
+        _check_unused(choices, "RL Unplugged", "wrappers", "bins")
         return logs
     raise InputError(
         f"{source} holds no RL Unplugged episodes, DQN Replay logs or Minari dataset. "

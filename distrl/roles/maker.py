@@ -18,12 +18,13 @@ class Maker:
     def make(self, chunk: Any) -> Rollout | None:
         """One chunk's data, or None if it gave no transition."""
         made, layout = self._task.make_data(chunk), self._task.spec.observation
-        parts = list(segments_of(layout, 0, self._lookahead, _steps(made.trajectories)))
+        parts = list(segments_of(layout, 0, self._lookahead, logged_steps(made.trajectories)))
         episodes = [Episode(0, score) for score in made.scores]
         return Rollout(Segments.concatenate(parts), episodes) if parts else None
 
 
-def _steps(trajectories: Sequence[Trajectory]) -> Iterator[LoggedStep]:
+def logged_steps(trajectories: Sequence[Trajectory]) -> Iterator[LoggedStep]:
+    """Every step of these episodes, in order."""
     for frames, actions, rewards, terminated in trajectories:
         heartbeat.beat()
         for step, (action, reward) in enumerate(zip(actions, rewards, strict=True)):

@@ -49,7 +49,7 @@ def describe(config: Env, like: TaskSpec | None = None) -> TaskSpec:
     """
     games = dict.fromkeys(game for name in config.games for game in expanded(name))
     if ours := [game.lower() for game in games if game.lower() in _OWN_TASKS]:
-        if len(games) > 1 or config.wrappers:
+        if len(games) > 1 or (config.wrappers and ours[0] != "robot"):  # it plays a Gymnasium env
             raise InputError(f"{ours[0]} is played alone, with no other env.games or env.wrappers")
         return _own_task(ours[0]).describe(config)
     if len(games) > MAX_GAMES:
