@@ -68,7 +68,7 @@ class RobotLogs:
         frames = self._frames.of(episode.observations)[0]
         terminated = bool(episode.terminations[-1])
         trajectory = self._frames.trajectory(
-            frames, episode.actions, episode.rewards, terminated, self._return_range
+            frames, episode.actions, episode.rewards.astype(float), terminated, self._return_range
         )
         yield from logged_steps([trajectory])
 

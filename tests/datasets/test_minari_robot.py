@@ -65,7 +65,9 @@ def test_data_with_no_env_and_unbounded_actions_is_learnt_but_not_played(tmp_pat
     }
     obs = {"joints": np.arange(6, dtype=np.float32).reshape(3, 2), "mode": np.array([0, 1, 1])}
     actions, ends = np.array([[-4, 0.3], [1.7, 3.9]], np.float32), np.array([False, True])
-    episode = EpisodeBuffer(None, 0, None, obs, actions, np.array([0.0, 1.0]), ends, ends & False)
+    episode = EpisodeBuffer(
+        None, 0, None, obs, actions, np.float32([0, 1]), ends, np.zeros(2, bool)
+    )
     with pytest.warns(UserWarning):
         minari.create_dataset_from_buffers("test/real-v0", [episode], **spaces)
     import_dataset("test/real-v0", out := tmp_path / "out", None, 3, Choices(bins=5))

@@ -26,6 +26,7 @@ class DimensionEnv:
         self, env: gymnasium.Env, frames: Frames, seed: int, is_pick_and_place: bool
     ) -> None:
         self._env, self._frames, self._is_pick_and_place = env, frames, is_pick_and_place
+        self._picture: np.ndarray | None = None  # drawn once for all dimensions of an action
         self._observe(env.reset(seed=seed)[0])
         self.first_observations = self._frame[:, None].copy()
 
@@ -78,4 +79,4 @@ class DimensionEnv:
 
     def _observe(self, obs: Any) -> None:
         self._frame = self._frames.of(obs)[0]
-        self._picture: np.ndarray | None = None
+        self._picture = None
