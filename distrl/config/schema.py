@@ -1,7 +1,7 @@
 """Every setting, with its range, default and description. None stands for `auto`."""
 
 import re
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -15,8 +15,6 @@ from pydantic import (
 )
 
 from distrl.plugins import is_path
-
-T = TypeVar("T")
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, le=1e9)]
@@ -374,7 +372,7 @@ def as_text(value: Any) -> str:
     return "auto" if value is None else str(value)
 
 
-def settled(value: T | None) -> T:
+def settled[T](value: T | None) -> T:
     """Returns a setting whose `auto` must have been resolved by now."""
     assert value is not None, "the config has not been resolved"
     return value

@@ -4,14 +4,12 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from distrl.runtime.pool import Lost, Placement, RoleSpec, fixed_plan
 from distrl.runtime.pulse import PULSE
 from distrl.runtime.worker import Reply, Worker, value_of
 from distrl.threads import torch_threads
-
-T = TypeVar("T")
 
 
 class LocalPool:
@@ -51,7 +49,7 @@ class LocalPool:
     def last_heartbeat(self, handle: Worker) -> None:
         """No call is ever seen under way."""
 
-    def share(self, value: T) -> T:
+    def share[T](self, value: T) -> T:
         """Within one process, a value is its own reference."""
         return value
 
@@ -59,7 +57,7 @@ class LocalPool:
         """Calls the worker at once."""
         return lambda *args: partial(value_of, handle.call(method, *args))
 
-    async def in_background(self, work: Callable[[], T]) -> T:
+    async def in_background[T](self, work: Callable[[], T]) -> T:
         """Does the work at once: a thread's timing would change the order of later calls."""
         return work()
 

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from distrl.runtime.worker import Reply
-
-T = TypeVar("T")
 
 RoleId = tuple[str, int]  # name, index
 Placement = dict[RoleId, str | None]  # each role's node, or None if it has none
@@ -66,13 +64,13 @@ class Pool(Protocol):
     def last_heartbeat(self, handle: Any) -> object:
         """A value that changes while the worker is in a long call that makes progress."""
 
-    def share(self, value: T) -> T:
+    def share[T](self, value: T) -> T:
         """A reference that stands for `value` as an argument, so that no call copies it."""
 
     def link(self, handle: Any, method: str, timeout: float) -> Callable[..., Callable[[], Any]]:
         """A function with which another role starts this method. Its result waits for the value."""
 
-    async def in_background(self, work: Callable[[], T]) -> T:
+    async def in_background[T](self, work: Callable[[], T]) -> T:
         """Does slow work in the driver's process, without holding up calls if that is allowed."""
 
 

@@ -16,22 +16,20 @@ from contextlib import closing, suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import cloudpickle
 
 from distrl.errors import InputError, RunError
 from distrl.runtime.allocator import keep_freed_memory
 
-Job = TypeVar("Job")
-Report = TypeVar("Report")
 # Does one job, and yields a report that is not None several times a second.
-Work = Callable[[Job], Generator[Report, None, None]]
+type Work[Job, Report] = Callable[[Job], Generator[Report, None, None]]
 
 _HEAD_START_SECONDS = 0.5  # work that is over by then is not worth a helper's start
 
 
-def share_jobs(
+def share_jobs[Job, Report](
     jobs: Sequence[Job],
     work: Work[Job, Report],
     make_work: Callable[[], Callable[[], Work[Job, Report]]],
@@ -59,7 +57,7 @@ def share_jobs(
         team.close()
 
 
-class _Team(Generic[Job, Report]):
+class _Team[Job, Report]:
     """The queue of jobs, and the helpers that take from it. A thread here talks to each helper."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:

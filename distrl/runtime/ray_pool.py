@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import ray
 from ray.exceptions import RayError
@@ -24,8 +24,6 @@ from distrl.runtime.machine import Machine
 from distrl.runtime.placement import Node, by_preference, place
 from distrl.runtime.pool import Lost, Placement, RoleSpec, fixed_plan
 from distrl.runtime.worker import Reply, Worker, value_of
-
-T = TypeVar("T")
 
 _HEARTBEAT_SECONDS = 1
 # Idle OpenMP threads spin briefly and then sleep, so that a role with work gets the core.
@@ -152,7 +150,7 @@ class RayPool:
         """What the worker last reported."""
         return internal_kv._internal_kv_get(_heartbeat_key(handle._actor_id.hex()))
 
-    def share(self, value: T) -> T:
+    def share[T](self, value: T) -> T:
         """Puts the value in the object store."""
         return cast(T, ray.put(value))
 
@@ -160,7 +158,7 @@ class RayPool:
         """A callable that can be sent to another actor."""
         return _Link(handle, method, timeout)
 
-    async def in_background(self, work: Callable[[], T]) -> T:
+    async def in_background[T](self, work: Callable[[], T]) -> T:
         """Does the work on another thread."""
         return await asyncio.to_thread(work)
 

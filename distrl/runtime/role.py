@@ -5,20 +5,16 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from distrl.errors import RoleLostError
 from distrl.runtime.pool import Lost, Pool, RoleId, RoleSpec
 from distrl.runtime.waiting import Conditions
 from distrl.runtime.worker import Reply, Worker
 
-Core = TypeVar("Core")
-P = ParamSpec("P")
-R = TypeVar("R")
-
 
 @dataclass(frozen=True)
-class Shared(Generic[R]):
+class Shared[R]:
     """A result that can be handed to other roles without passing through the driver.
 
     On Ray, `value` is a view of the object store. It costs nothing until it is read, and it keeps
@@ -36,7 +32,7 @@ class _Call:
     outcome: Reply | Lost | None = None
 
 
-class Role(Generic[Core]):
+class Role[Core]:
     """One life of one role, whose object is a `Core`. Calls run, and return, in order."""
 
     def __init__(
@@ -87,7 +83,7 @@ class Role(Generic[Core]):
         """Has the role's object free what it holds."""
         await self._call(Worker.close, ())
 
-    async def call(
+    async def call[**P, R](
         self, method: Callable[Concatenate[Core, P], R], *args: P.args, **_: P.kwargs
     ) -> R:
         """Runs a method of the role's object, with positional arguments.
@@ -96,7 +92,7 @@ class Role(Generic[Core]):
         """
         return (await self._call(method, args)).value
 
-    async def call_shared(
+    async def call_shared[**P, R](
         self, method: Callable[Concatenate[Core, P], R], *args: P.args, **_: P.kwargs
     ) -> Shared[R]:
         """As `call`, for a large result that is meant for other roles."""
@@ -107,7 +103,7 @@ class Role(Generic[Core]):
         """How long the last call of this method took in the role."""
         return self.seconds[method.__name__]
 
-    def link(
+    def link[**P, R](
         self, method: Callable[Concatenate[Core, P], R], timeout: float
     ) -> Callable[P, Callable[[], R]]:
         """A function with which another role starts this method directly."""

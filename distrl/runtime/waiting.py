@@ -3,9 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Conditions:
@@ -46,7 +44,7 @@ def _wake(woken: asyncio.Future[None]) -> None:
         woken.set_result(None)
 
 
-def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_to_end[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine on an event loop of its own, even in a notebook, which has one."""
     try:
         asyncio.get_running_loop()

@@ -7,15 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 from distrl.errors import RunError
 from distrl.storage.lock import LOCK, in_use
 from distrl.storage.remote import Remote, TakenOverError
 from distrl.storage.spool import leftovers
 from distrl.storage.uploader import Uploader
-
-T = TypeVar("T")
 
 BEAT_SECONDS = 2
 
@@ -105,7 +102,7 @@ class Bucket:
                     self._remote.check_owner(owner)
                     self._remote.put(LOCK, None)
 
-    def _ask(self, request: Callable[[], T]) -> T:
+    def _ask[T](self, request: Callable[[], T]) -> T:
         # A bucket that has never answered is more likely a wrong address than an outage.
         answer = self._remote.patiently(request) if self._has_answered else request()
         self._has_answered = True

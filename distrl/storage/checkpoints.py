@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -18,8 +18,6 @@ from distrl.storage.sealed import sealed, unsealed
 from distrl.storage.stores import Store, open_store, reading
 from distrl.storage.tensors import DamagedError, read_arrays, write_arrays
 from distrl.tasks.spec import TaskSpec
-
-T = TypeVar("T")
 
 FORMAT = 3
 LATEST, BEST, SNAPSHOTS = "checkpoints", "best", "snapshots"
@@ -52,7 +50,7 @@ class Checkpoint:
             return "snapshot"
         return "best" if "evaluation" in self.state else "latest"
 
-    def _validated(self, kind: type[T], key: str) -> T:
+    def _validated[T](self, kind: type[T], key: str) -> T:
         try:
             return TypeAdapter(kind).validate_python(self.state.get(key))
         except ValidationError as error:

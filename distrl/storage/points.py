@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -13,7 +13,7 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 from distrl.config.schema import as_text
 
 # A scalar, a text, numbers for a histogram, a GIF, or one of the values made below.
-Point: TypeAlias = float | str | np.ndarray | bytes | Summary.Value
+type Point = float | str | np.ndarray | bytes | Summary.Value
 
 
 def to_value(tag: str, point: Point) -> Summary.Value:

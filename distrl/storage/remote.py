@@ -5,12 +5,9 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 from distrl.errors import InputError, RunError
 from distrl.storage.lock import LOCK
-
-T = TypeVar("T")
 
 _log = logging.getLogger("distrl")
 
@@ -59,7 +56,7 @@ class Remote:
         else:
             self._files.pipe_file(f"{self._root}/{name}", data)
 
-    def patiently(self, request: Callable[[], T]) -> T:
+    def patiently[T](self, request: Callable[[], T]) -> T:
         """Repeats a request through an outage, and raises `RunError` if that lasts too long."""
         deadline, has_said = time.monotonic() + self.patience_seconds, False
         while True:

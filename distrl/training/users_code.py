@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from types import ModuleType
-from typing import TypeVar
 from uuid import UUID, uuid4
 
 import gymnasium
@@ -14,12 +13,10 @@ from distrl import plugins
 from distrl.config.schema import Config
 from distrl.tasks.gym.envs import spec_of
 
-T = TypeVar("T")
-
 _PROCESS = uuid4()
 
 
-def with_users_code(config: Config, factory: Callable[[], T], *more: str) -> Callable[[], T]:
+def with_users_code[T](config: Config, factory: Callable[[], T], *more: str) -> Callable[[], T]:
     """The same factory, taking along the user's code, which another process might not find."""
     return partial(_carrying, users_code(config, *more), factory, _PROCESS)
 
@@ -47,7 +44,7 @@ def users_code(config: Config, *more: str) -> dict[str, object]:
     return found
 
 
-def _carrying(found: dict[str, object], factory: Callable[[], T], origin: UUID) -> T:
+def _carrying[T](found: dict[str, object], factory: Callable[[], T], origin: UUID) -> T:
     if origin != _PROCESS:  # there, a later run must see the user's edits
         plugins.carried.update(found)
     return factory()

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from distrl.runtime.threads import torch_threads
 
 from distrl.agent.heads import MSE
 from distrl.agent.losses import make_loss
@@ -13,7 +14,6 @@ from distrl.agent.networks.chess_geometry import BoardGeometry
 from distrl.agent.optimisation import Optimisation
 from distrl.config.loading import load_config
 from distrl.config.schema import Head, Learner, Network
-from distrl.runtime.threads import torch_threads
 from distrl.tasks.chess.frames import SPEC, to_frames, to_labelled_frames
 from distrl.tasks.chess.moves import ACTIONS, MOVES, PIECES
 from distrl.tasks.chess.position import Position

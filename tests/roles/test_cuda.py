@@ -4,6 +4,7 @@ With DISTRL_REHEARSE set, these run on the CPU alone, which checks only the test
 """
 
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch
 
 import distrl
 from distrl.agent.greedy import Greedy
+from tests.support import distrl as command_line
 from tests.support import fed_learner, random_play, resolved, scalars_of
 
 DEVICE = "cpu" if "DISTRL_REHEARSE" in os.environ else "cuda"
@@ -113,3 +115,21 @@ def test_a_run_is_evaluated_resumed_and_learnt_from_offline(tmp_path):
     offline = [*both, f"data.paths={tmp_path / 'online'}", "run.steps=30", "learner.buffer_gb=2e-3"]
     summary = distrl.train("offline", [*offline, "run.driver=local"], tmp_path / "offline")
     assert summary["evaluation"]["updates"] == 30 and len(summary["scores"]) == 3
+
+
+@pytest.mark.parametrize("preset", ["wordle", "robot", "chess"])
+def test_a_transformer_task_learns_as_it_does_on_the_cpu(preset, tmp_path):
+    if preset == "chess" and not shutil.which("stockfish", path=f"{os.environ['PATH']}:/usr/games"):
+        pytest.skip("needs Stockfish")
+    data = tmp_path / "data"
+    made = command_line(
+        "dataset", "make", preset, "data.size=64", "run.driver=local", "--out", data
+    )
+    assert made.returncode == 0, made.stderr
+    settings = [f"data.paths={data}", "run.driver=local", "run.steps=30", "learner.batch_size=32"]
+    settings += ["learner.buffer_gb=0.1", "replay.capacity=1e4", "eval.episodes=1"]
+    losses = []
+    for name, device in (("plain", "cpu"), ("fast", DEVICE)):
+        distrl.train(preset, [*settings, f"learner.device={device}"], tmp_path / name)
+        losses.append(scalars_of(tmp_path / name)["learner/loss"][-1][1])
+    assert losses[1] == pytest.approx(losses[0], rel=0.2)

@@ -21,7 +21,10 @@ LOSSES: dict[str, dict[str, Callable[..., Loss]]] = {
         "filtered_cloning": wordle.FilteredCloning,
     },
     "q_transformer": {"q_transformer": robot.QTransformer, "cloning": robot.Cloning},
-    "distillation": {"distillation": chess.Distillation, "sampled_distillation": chess.SampledDistillation},
+    "distillation": {
+        "distillation": chess.Distillation,
+        "sampled_distillation": chess.SampledDistillation,
+    },
 }
 
 

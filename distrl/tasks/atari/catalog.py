@@ -9,13 +9,10 @@ import csv
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
 from distrl.scores import interquartile_mean
-
-Score = TypeVar("Score", float, np.ndarray)
 
 _ROWS = list(csv.DictReader(Path(__file__).with_name("games.csv").read_text().splitlines()))
 ACTIONS = {row["game"]: int(row["actions"]) for row in _ROWS}
@@ -80,7 +77,7 @@ def reference_scores(game: str) -> tuple[float, float] | None:
     return _REFERENCE.get(game)
 
 
-def human_normalised(scores: Mapping[str, Score]) -> dict[str, Score]:
+def human_normalised[Score: (float, np.ndarray)](scores: Mapping[str, Score]) -> dict[str, Score]:
     """Scores on a scale where 0 is random play and 1 is human. Games with no reference scores are
     left out.
     """
