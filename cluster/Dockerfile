@@ -1,6 +1,6 @@
 # One image for GPU and CPU nodes: PyTorch's wheels bring CUDA. From the checkout's root:
 #   docker build -f cluster/Dockerfile -t distrl .
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # torch.compile needs a compiler, and KubeRay's health probes need wget.
 RUN apt-get update \

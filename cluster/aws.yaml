@@ -46,11 +46,12 @@ file_mounts:
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
-  # torch.compile needs a compiler and Python's headers.
+  # torch.compile needs a compiler. Ubuntu's Python is too old for distrl, so uv fetches another.
   - >-
     sudo apt-get update &&
-    sudo apt-get -o DPkg::Lock::Timeout=600 install -y g++ python3-dev python3-venv
-  - python3 -m venv ~/distrl-venv
+    sudo apt-get -o DPkg::Lock::Timeout=600 install -y g++ python3-venv
+  - python3 -m venv ~/uv && ~/uv/bin/pip install uv
+  - ~/uv/bin/uv venv --allow-existing --seed --python 3.14 ~/distrl-venv
   - cd ~/checkout && ~/distrl-venv/bin/pip install -c constraints.txt -e '.[cluster,s3]' boto3
   - grep -q distrl-venv ~/.bashrc || echo 'export PATH=~/distrl-venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: [] # Ray's default installs boto3 without the constraints

@@ -23,9 +23,9 @@ file_mounts:
   ~/checkout/README.md: README.md
 rsync_exclude: ["**/__pycache__"]
 
-# Every host needs rsync and the same version of Python, 3.11 or later, with venv.
+# Every host needs rsync and the same release of Python 3.14, with venv.
 setup_commands:
-  - python3 -m venv ~/distrl-venv
+  - python3.14 -m venv ~/distrl-venv
   - cd ~/checkout && ~/distrl-venv/bin/pip install -c constraints.txt -e '.[cluster]'
   - grep -q distrl-venv ~/.bashrc || echo 'export PATH=~/distrl-venv/bin:$PATH' >> ~/.bashrc
 

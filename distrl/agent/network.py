@@ -40,7 +40,7 @@ class QNetwork(nn.Module):
         self.register_buffer("legal", legal, persistent=False)
         self.scales_rewards = bool(head.scale_rewards)
         self.register_buffer("reward_scale", torch.zeros(len(spec.games)), self.scales_rewards)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def build(self, config: Network) -> None:
         """Makes the `torso`, which gives `feature_size` numbers, and the last layers, `games`."""

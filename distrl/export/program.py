@@ -96,7 +96,7 @@ def to_program(policy: Policy, game: int) -> bytes:
     example = _example(policy.task.own_spaces(game).observation)
     any_batch = (pytree.tree_map(lambda _: {0: torch.export.Dim.DYNAMIC}, example),)
     # torch saves channels-last weights only with a warning.
-    module = _OneGame(policy, game).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    module = _OneGame(policy, game).to(memory_format=torch.contiguous_format)
     try:
         program = torch.export.export(module, (example,), dynamic_shapes=any_batch)
     except Exception as error:  # a user's torso may do anything

@@ -34,7 +34,8 @@ def segments_of(
 
     def add(builder: SegmentBuilder, logged: LoggedStep, next_step: LoggedStep) -> list[Segments]:
         parts = logged.frame, logged.reward, np.uint8(logged.ends), next_step.observation
-        step = Step(*(np.asarray(part)[None] for part in parts))
+        frames, rewards, ends, observations = (np.asarray(part)[None] for part in parts)
+        step = Step(frames, rewards, ends, observations)
         segments = builder.add(np.array([logged.action]), step, version=0)
         return [] if segments is None else [segments]
 

@@ -31,7 +31,7 @@ class DatasetReplay(ReplayService):
         counts = np.zeros(len(stream.segments), np.int64)
         slices = ((numbered(segments.game, counts), segments) for segments in stream.slices())
         while (missing := np.minimum(stream.segments, self._ring) - counts).max() > 0:
-            await self._read(shard, slices, missing.clip(0).sum())
+            await self._read(shard, slices, int(missing.clip(0).sum()))
         if (stream.segments > self._ring).any():
             self._endless[shard.index] = slices
 

@@ -98,11 +98,10 @@ def count_actions(game: str, config: Env) -> int:
 
 
 def _count(game: str, actions: spaces.Space) -> int:
-    if not (
-        isinstance(actions, spaces.Discrete) and actions.start == 0 and 1 < actions.n <= MAX_ACTIONS
-    ):
+    count = int(actions.n) if isinstance(actions, spaces.Discrete) and actions.start == 0 else 0
+    if not 1 < count <= MAX_ACTIONS:
         raise RunError(
             f"env.wrappers gave {game} the actions {actions}; it needs 2 to {MAX_ACTIONS} "
             "discrete actions that count from 0"
         )
-    return int(actions.n)
+    return count

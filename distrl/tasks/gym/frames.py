@@ -80,7 +80,7 @@ class _Packer:
 def _stored(part: Field, space: Any, value: Any) -> Any:
     """One part of an observation, as its field holds it."""
     if part.kind == "vector":
-        return spaces.flatten(space, value).reshape(part.shape)
+        return np.asarray(spaces.flatten(space, value)).reshape(part.shape)
     if part.is_image:
         if np.shape(value) != part.shape:
             raise ValueError(f"{part.name} has the shape {np.shape(value)}, not {part.shape}")

@@ -33,6 +33,6 @@ def random_action(env: gymnasium.Env, obs: Any, info: Any) -> int:
     space: Any = env.action_space
     legal = np.ones(space.n, np.int8)
     for holder in (obs, info):
-        if isinstance(holder, Mapping) and np.shape(holder.get(ACTION_MASK)) == legal.shape:
+        if isinstance(holder, Mapping) and np.shape(holder.get(ACTION_MASK, 0)) == legal.shape:
             legal &= np.asarray(holder[ACTION_MASK], bool)
     return int(space.sample(legal))

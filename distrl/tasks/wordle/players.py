@@ -52,7 +52,7 @@ class Players:
 
     def play(self, rng: np.random.Generator) -> Game:
         """Plays one game, with a random secret."""
-        player = self._players[rng.integers(len(self._players))]
+        player = self._players[int(rng.integers(len(self._players)))]
         game, consistent = Game(_any(self._all, rng), [], []), self._all
         while len(game.guesses) < TURNS and game.secret not in game.guesses:
             game.consistent.append(consistent)
