@@ -46,7 +46,7 @@ def to_mp4(pictures: Iterable[np.ndarray]) -> bytes:
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as movie:
         stream = movie.add_stream("libx264", STEPS_PER_SECOND, {"preset": "veryfast"})
-        stream.height, stream.width = first.shape[:2]
+        stream.codec_context.height, stream.codec_context.width = first.shape[:2]
         for picture in chain([first], rest):
             movie.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
         movie.mux(stream.encode())

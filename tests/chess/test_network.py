@@ -4,7 +4,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from distrl.runtime.threads import torch_threads
 
 from distrl.agent.heads import MSE
 from distrl.agent.losses import make_loss
@@ -19,6 +18,7 @@ from distrl.tasks.chess.moves import ACTIONS, MOVES, PIECES
 from distrl.tasks.chess.position import Position
 from distrl.tasks.chess.stockfish import Line
 from distrl.tasks.chess.teacher import Labelled
+from distrl.threads import torch_threads
 
 BUSY = "r3k2r/p1ppqpb1/bn2pnp1/3PN3/1p2P3/2N2Q1p/PPPBBPPP/R3K2R w KQkq -"
 MOST_MOVES = "R6R/3Q4/1Q4Q1/4Q3/2Q4Q/Q4Q2/pp1Q4/kBNN1KB1 w - - 0 1"

@@ -100,7 +100,11 @@ def trial(folder, quick):
     assert summary_of(run_dir)["replay_size"] == summary_of(run_dir)["env_steps"]
     assert "leaves" in log_of(run_dir) and "joins" in log_of(run_dir)
     assert_steps_rise(run_dir)
+    if not quick:
+        place_learners_and_too_many_actors(folder)
 
+
+def place_learners_and_too_many_actors(folder):
     def lake(name, *overrides):
         place = ["--address", "auto", "--run-dir", folder / "runs" / name]
         return distrl("train", "frozenlake-dqn", "run.steps=4000", *overrides, *place)
@@ -114,7 +118,7 @@ def trial(folder, quick):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="without the 30 s cut")
+    parser.add_argument("--quick", action="store_true", help="only the loss and the gain of a node")
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if inside():

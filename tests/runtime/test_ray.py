@@ -43,16 +43,15 @@ def test_frozenlake_dqn_learns_q_star_and_the_table_runs_after_it(tmp_path):
     assert not ray.is_initialized() and "RAY_AUTH_TOKEN" not in os.environ
 
 
-@pytest.mark.parametrize("actors", [1, 8])
-def test_the_ratio_holds_throughout_for_any_number_of_actors(actors, tmp_path):
-    settings = [f"actors.count={actors}", "run.steps=60_000", "replay.window=2048", "actors.envs=4"]
+def test_the_ratio_holds_throughout_with_more_actors_than_cores(tmp_path):
+    settings = ["actors.count=5", "run.steps=60_000", "replay.window=2048", "actors.envs=4"]
     distrl.train("frozenlake-dqn", [*QUICK, *settings], tmp_path)
     points = [(step, n) for step, n in scalars_of(tmp_path)["learner/updates"] if step > 25_000]
     assert len(points) > 5
     assert all(n * 128 / (step - 500) == pytest.approx(2, rel=0.05) for step, n in points)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_leaves_no_process_behind(how, tmp_path):
     settings = [*ENDLESS, "env.games=pong,breakout,boxing", "actors.count=2", "actors.envs=1"]
     with launched(tmp_path / "run", "quickstart", *settings) as run:

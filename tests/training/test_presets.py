@@ -20,9 +20,13 @@ FEW_GAMES["paper-variants"] = "asteroids_m1_d3"
 
 @pytest.mark.parametrize("preset", [name for name in LARGE if name not in TRANSFORMERS])
 def test_the_large_presets_start_and_update(preset, atari_run, tmp_path, monkeypatch):
-    # A ResNet's checkpoint is a gigabyte.
-    save = RunDirectory.save
-    monkeypatch.setattr(RunDirectory, "save", lambda s, state, _, cuts: save(s, state, {}, cuts))
+    save, saved = RunDirectory.save, {}
+
+    def save_in_memory(directory, state, parts, cuts):  # a ResNet's checkpoint is a gigabyte
+        saved.update(parts)
+        return save(directory, state, {}, cuts)
+
+    monkeypatch.setattr(RunDirectory, "save", save_in_memory)
     settings = [f"env.games={FEW_GAMES[preset]}"] if preset in FEW_GAMES else []
     if load_config(preset).offline:
         with pytest.raises(distrl.InputError, match=r"trains offline; set data\.paths"):
@@ -30,6 +34,13 @@ def test_the_large_presets_start_and_update(preset, atari_run, tmp_path, monkeyp
         settings += [f"data.paths='{atari_run}'", "run.steps=2"]
     summary = distrl.train(preset, [*LOCAL, *SMALL, "run.steps=48", *settings], tmp_path)
     assert summary["updates"] == 2
+    # The target network still has the first weights, since no preset copies to it this soon.
+    for name, weights in saved["weights"].items():
+        assert np.isfinite(weights).all(), name
+        if name.startswith("games."):
+            assert not np.array_equal(weights, saved["target"][name]), name
+    moments = [x for name, x in saved["optimiser"].items() if name.endswith(("mean", "momentum"))]
+    assert len(moments) > 4 and all(moment.any() for moment in moments)  # every layer learns
 
 
 @pytest.mark.parametrize("preset", [name for name in LARGE if name.startswith("paper")])
@@ -42,7 +53,6 @@ def test_every_run_of_the_papers_sweeps_is_valid_and_has_even_bins(preset):
 @pytest.mark.parametrize("kind", ["two_hot", "one_hot", "c51", "softmax_mse", "mse"])
 def test_every_head_learns_q_star(kind, tmp_path):
     settings = ["run.driver=local", "learner.device=cpu", f"head.kind={kind}", "eval.episodes=0"]
-    settings += [] if kind in ("one_hot", "mse") else ["run.steps=20_000"]  # which learn slowest
     distrl.train("frozenlake-dqn", settings, tmp_path)
     lake = Lake.of(gymnasium.make("FrozenLake-v1", is_slippery=False))
     exact, q = lake.optimal_q(0.99), distrl.load(tmp_path).q_values(np.arange(16))

@@ -18,6 +18,8 @@ _NETWORKS = {
     "chess": "distrl.agent.networks.chess:ChessNetwork",
     "robot": "distrl.agent.networks.robot:RobotNetwork",
 }
+_SMALL_TORSOS = ("mlp", "conv", "nature", "resnet_pool", "resnet_mini", "resnet_tiny")
+_SMALL_WIDTH, _SMALL_LAYER = 3, 50_000
 
 
 def make_network(
@@ -31,16 +33,23 @@ def make_network(
 def sketch_network(spec: TaskSpec, config: Network, head: Head) -> QNetwork:
     """A network for checking settings, which raises `InputError` if they cannot be built.
 
-    Its weights take no memory, unless it is the user's, which may compute as it is made.
+    A large one's weights take no memory, unless it is the user's, which may compute as it is made.
     """
-    is_ours = not plugins.is_path(settled(config.kind))
     if not spec.observation.is_image and config.kind in TORSOS.keys() - {"mlp", "conv"}:
         raise InputError(
             f"network.kind={config.kind} needs Atari frames; for {spec.games[0]}, leave it at "
             "auto, and set network.width for a larger torso"
         )
-    with torch.random.fork_rng(devices=[]), torch.device("meta" if is_ours else "cpu"):
+    # The meta device takes over a second to load, and a small network far less to make.
+    is_real = plugins.is_path(settled(config.kind)) or _is_small(spec, config, head)
+    with torch.random.fork_rng(devices=[]), torch.device("cpu" if is_real else "meta"):
         return make_network(spec, config, head)
+
+
+def _is_small(spec: TaskSpec, config: Network, head: Head) -> bool:
+    inputs, outputs = spec.observation.frame_bytes, sum(spec.actions) * head.bins
+    has_small_torso = config.kind in _SMALL_TORSOS and config.width <= _SMALL_WIDTH
+    return has_small_torso and max(inputs, outputs) <= _SMALL_LAYER
 
 
 def check_size(spec: TaskSpec, config: Network, head: Head, weights: Arrays) -> None:
