@@ -7,8 +7,9 @@ BIN := .venv/bin
 run: .venv/.installed
 	$(BIN)/distrl train quickstart $(ARGS)
 
+# Tests share the cores, so torch's idle threads must sleep, and not spin.
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -16,7 +17,9 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed-bench
+bench bench-gpu: BIN := .venv-bench/bin
+
+bench: .venv-bench/.installed
 	$(BIN)/python -m tests.benchmarks.cpu $(ARGS)
 	$(BIN)/python -m tests.benchmarks.costs
 	$(BIN)/python -m tests.benchmarks.actors
@@ -29,7 +32,7 @@ bench: .venv/.installed-bench
 	$(BIN)/python -m tests.benchmarks.tabular
 	$(BIN)/python -m tests.benchmarks.offline
 
-bench-gpu: .venv/.installed-bench
+bench-gpu: .venv-bench/.installed
 	$(BIN)/python -m tests.benchmarks.gpu $(ARGS)
 
 endurance: .venv/.installed-dev
@@ -43,6 +46,12 @@ endurance: .venv/.installed-dev
 	$(BIN)/pip install --quiet -c constraints.txt -e .
 	touch $@
 
-.venv/.installed-%: .venv/.installed
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[$*]'
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+# The libraries that the benchmarks compare with need an older NumPy and pandas.
+.venv-bench/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet -e '.[bench]'
 	touch $@

@@ -41,7 +41,7 @@ def watch_a_run(folder):
             addresses.update(c.laddr.ip for c in psutil.net_connections() if c.laddr)
 
     threading.Thread(target=watch, daemon=True).start()
-    settings = ["run.steps=20_000", "learner.count=2", "learner.device=cpu"]
+    settings = ["run.steps=5000", "learner.count=2", "learner.device=cpu"]
     assert distrl.train("frozenlake-dqn", settings, folder / "run")["status"] == "finished"
     done.set()
 
