@@ -1,4 +1,4 @@
-# A GPU head and spot CPU workers on AWS. Fill in each REPLACE, then from the checkout's root:
+# A GPU head and optional spot workers on AWS. Fill in each REPLACE, then from the checkout's root:
 #   ray up cluster/aws.yaml
 # The recipe is in docs/launching.md.
 cluster_name: distrl
@@ -25,8 +25,9 @@ available_node_types:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 150, VolumeType: gp3}
   actors:
-    # Actors fill the nodes that exist and ask for no more, so min_workers sets the size.
-    min_workers: 4
+    # The head's own cores keep this GPU busy. If a run's bottleneck is the actors, raise
+    # min_workers: actors fill the nodes that exist, and ask for no more.
+    min_workers: 0
     max_workers: 4
     resources: {}
     node_config:

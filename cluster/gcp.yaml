@@ -1,4 +1,4 @@
-# A GPU head and spot CPU workers on Google Cloud. Fill in REPLACE, then from the checkout's root:
+# A GPU head and optional spot workers on Google Cloud. Fill in REPLACE, then from the checkout's root:
 #   ray up cluster/gcp.yaml
 # The recipe is in docs/launching.md.
 cluster_name: distrl
@@ -31,8 +31,9 @@ available_node_types:
             diskSizeGb: 100
             sourceImage: projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580
   actors:
-    # Actors fill the nodes that exist and ask for no more, so min_workers sets the size.
-    min_workers: 4
+    # The head's own cores keep this GPU busy. If a run's bottleneck is the actors, raise
+    # min_workers: actors fill the nodes that exist, and ask for no more.
+    min_workers: 0
     max_workers: 4
     resources: {CPU: 16}
     node_config:

@@ -35,7 +35,7 @@ spec:
                 limits: *head
     workerGroupSpecs:
       - groupName: actors
-        replicas: 4
+        replicas: 0 # raise this if a run's bottleneck is the actors
         minReplicas: 0
         maxReplicas: 64
         rayStartParams: {}

@@ -1,4 +1,3 @@
-# A ResNet-50 generalist on the 57 standard games, for a GPU node or a cluster.
+# One network on the 57 standard games, for a GPU with about 16 cores.
 preset: atari40
-run: {steps: 570_000_000}
 env: {games: atari57}

@@ -1,4 +1,4 @@
-"""distrl beside its peers and the floor, on the same work: python -m tests.benchmarks.cpu"""
+"""distrl beside its peers and the ceiling, on the same work: python -m tests.benchmarks.cpu"""
 
 import argparse
 import statistics
@@ -21,7 +21,7 @@ PEERS = {
 }
 
 
-def floor(batch, ratio, cores, seconds):
+def ceiling(batch, ratio, cores, seconds):
     """Steps/s if bare updates, bare inference and the bare emulator took turns on all cores."""
     keep_freed_memory()  # the allocator settings of the rest
     torch.set_num_threads(cores)
@@ -42,10 +42,10 @@ def compare(batch, ratio, options):
     print(f"batch {batch}, {ratio} samples per step", flush=True)
     rounds = []
     for _ in range(options.repeats):  # in turn, so that a machine's moods reach all alike
-        found = {"floor": floor(batch, ratio, this_machine().cores, options.seconds / 2)}
+        found = {"ceiling": ceiling(batch, ratio, this_machine().cores, options.seconds / 2)}
         for name, module in PEERS.items():
             found[name] = peer(module, batch, ratio, options.seconds)
-        steps = 1.5 * found["floor"] * options.seconds
+        steps = 1.5 * found["ceiling"] * options.seconds
         for head in ("mse", "hl_gauss"):
             found[f"distrl, {head}"] = dqn(
                 batch, ratio, steps, "learner.device=cpu", f"head.kind={head}"

@@ -20,8 +20,7 @@ from distrl.tasks.atari.catalog import SUITES
 from tests.benchmarks.measuring import emulator, peer
 from tests.support import ROOT, launched, summary_of
 
-GENERALIST = ["pong", "network.width=3", "learner.batch_size=512", "replay.samples_per_step=8"]
-GENERALIST += ["replay.capacity=5e6", "replay.warmup=2e4"]
+GENERALIST = ["atari57", "replay.capacity=5e6"]
 NATURE = ["dqn", "learner.batch_size=256", "replay.warmup=2000", "explore.steps=1"]
 TINY = ["replay.warmup=500", "learner.batch_size=32", "replay.capacity=1e4"]
 

@@ -76,11 +76,10 @@ def test_launcher_installs_the_checkout_with_the_constraints(name):
 
 
 @each_cloud
-def test_only_workers_are_spot_and_they_start_unasked(name):
+def test_only_workers_are_spot(name):
     types = launcher(name)["available_node_types"]
     spot = {kind for kind in types if "spot" in json.dumps(types[kind]).lower()}
     assert spot == {"actors"}
-    assert types["actors"]["min_workers"] > 0
 
 
 def test_no_node_gets_a_clouds_default_firewall():
