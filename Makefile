@@ -9,7 +9,7 @@ run: .venv/.installed
 
 # Tests share the cores, so torch's idle threads must sleep, and not spin.
 test: .venv/.installed-dev
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadgroup -m 'not slow' $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -36,6 +36,7 @@ bench-gpu: .venv-bench/.installed
 	$(BIN)/python -m tests.benchmarks.gpu $(ARGS)
 
 endurance: .venv/.installed-dev
+	$(BIN)/pytest -m slow
 	$(BIN)/python -m tests.endurance.kills
 	$(BIN)/python -m tests.endurance.cluster
 	$(BIN)/python -m tests.endurance.swarm
@@ -46,9 +47,10 @@ endurance: .venv/.installed-dev
 	$(BIN)/pip install --quiet -c constraints.txt -e .
 	touch $@
 
-.venv/.installed-dev: .venv/.installed
+.venv/.installed-dev: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
-	touch $@
+	touch $@ .venv/.installed
 
 # The libraries that the benchmarks compare with need an older NumPy and pandas.
 .venv-bench/.installed: pyproject.toml

@@ -71,7 +71,7 @@ def test_launcher_installs_the_checkout_with_the_constraints(name):
     config = launcher(name)
     assert set(config["file_mounts"].values()) == SOURCES
     for role in ("head", "worker"):
-        installs = [line for line in config[f"{role}_setup_commands"] if "pip install" in line]
+        installs = [line for line in config[f"{role}_setup_commands"] if "venv/bin/pip" in line]
         assert installs and all("-c constraints.txt" in line for line in installs)
 
 

@@ -13,6 +13,7 @@ from tests.support import ROOT
 pytestmark = pytest.mark.xdist_group("deadlines")
 
 
+@pytest.mark.slow
 def test_a_few_kills(tmp_path):
     torment(tmp_path / "run", ["Learner", "run in mid-checkpoint"], random.Random(0))
 

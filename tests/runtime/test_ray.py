@@ -43,6 +43,7 @@ def test_frozenlake_dqn_learns_q_star_and_the_table_runs_after_it(tmp_path):
     assert not ray.is_initialized() and "RAY_AUTH_TOKEN" not in os.environ
 
 
+@pytest.mark.slow
 def test_the_ratio_holds_throughout_with_more_actors_than_cores(tmp_path):
     settings = ["actors.count=5", "run.steps=60_000", "replay.window=2048", "actors.envs=4"]
     distrl.train("frozenlake-dqn", [*QUICK, *settings], tmp_path)
@@ -69,9 +70,9 @@ def test_a_signal_leaves_no_process_behind(how, tmp_path):
 @pytest.mark.parametrize(
     ("kinds", "overrides"),
     [
-        (["Actor", "Replay", "Learner"], []),
+        pytest.param(["Actor", "Replay", "Learner"], [], marks=pytest.mark.slow),
         (
-            ["Inference", "Replay", "Learner"],
+            ["Actor", "Inference", "Replay", "Learner"],
             ["actors.inference=service", "replay.shards=2", "learner.count=2"],
         ),
     ],
@@ -95,6 +96,7 @@ def test_training_goes_on_when_any_role_dies_or_hangs(kinds, overrides, tmp_path
     support.assert_steps_rise(run.run_dir)
 
 
+@pytest.mark.slow
 def test_with_the_learner_paused_actors_wait_and_the_stall_is_named(tmp_path):
     settings = [*ENDLESS, "run.hang_seconds=600", "run.stall_seconds=15", "replay.window=5000"]
     with launched(tmp_path / "run", "frozenlake-dqn", *settings) as run:

@@ -85,6 +85,7 @@ class Sticky(Faulty):
 """
 
 
+@pytest.mark.slow
 def test_a_hung_run_is_restarted_and_then_fails_while_a_slow_one_finishes(tmp_path):
     (tmp_path / "sticky.py").write_text(STICKY)
     settings = ["env.games=sticky:Sticky", "run.steps=800", "run.hang_seconds=0.5"]

@@ -51,6 +51,7 @@ def test_every_run_of_the_papers_sweeps_is_valid_and_has_even_bins(preset):
 
 
 @pytest.mark.parametrize("kind", ["two_hot", "one_hot", "c51", "softmax_mse", "mse"])
+@pytest.mark.slow
 def test_every_head_learns_q_star(kind, tmp_path):
     settings = ["run.driver=local", "learner.device=cpu", f"head.kind={kind}", "eval.episodes=0"]
     distrl.train("frozenlake-dqn", settings, tmp_path)
