@@ -18,11 +18,14 @@ from ray.core.generated.instance_manager_pb2 import Instance, NodeKind
 CLUSTER = Path(__file__).parents[2] / "cluster"
 
 
-def launcher(name, hosts=None):
+def launcher(name, workers):
+    """The file as a user would fill it in, to ask for this many workers."""
     config = yaml.safe_load((CLUSTER / f"{name}.yaml").read_text())
     config["auth"].pop("ssh_private_key", None)  # Ray would read the file, to hash it
-    if hosts:
-        config["provider"]["worker_ips"] = [f"192.0.2.{2 + n}" for n in range(hosts)]
+    if name == "hosts":
+        config["provider"]["worker_ips"] = [f"192.0.2.{2 + n}" for n in range(workers)]
+    elif workers:
+        config["available_node_types"]["actors"]["min_workers"] = workers
     return prepare_config(config)
 
 
@@ -66,11 +69,11 @@ def started_by_v2(config):
 
 
 @pytest.mark.parametrize(
-    ("name", "hosts", "workers"),
-    [("hosts", 1, 1), ("hosts", 4, 4), ("aws", None, 4), ("gcp", None, 4)],
+    ("name", "workers"),
+    [("hosts", 1), ("hosts", 4), ("aws", 0), ("aws", 4), ("gcp", 0), ("gcp", 4)],
 )
-def test_every_worker_is_started(name, hosts, workers, tmp_path):
-    config = launcher(name, hosts)
+def test_every_worker_is_started(name, workers, tmp_path):
+    config = launcher(name, workers)
     started = started_by_v2 if uses_v2(config, tmp_path) else started_by_v1
     assert started(config) == workers
 
