@@ -47,7 +47,7 @@ class Policy:
         self.updates: int = counts["updates"]
         self._trust_code = trust_code
         self._check_trust([self.config.network.kind or "", self.config.head.kind])
-        self.network, self._q = _agent(checkpoint)
+        self.network, self.q_function = _agent(checkpoint)
         self.table = checkpoint.parts["weights"].get("q")  # of a tabular run
 
     def q_values(self, obs: Any, game: str | None = None, mask: Any = None) -> np.ndarray:
@@ -55,11 +55,11 @@ class Policy:
 
         `mask` is 1 for each legal action, and the others get -inf.
         """
-        return self.task.q_values(self._q, obs, self.index(game), mask)
+        return self.task.q_values(self.q_function, obs, self.index(game), mask)
 
     def act(self, obs: Any, game: str | None = None, mask: Any = None) -> Any:
         """The env's own greedy action among the legal ones, for one observation or for a batch."""
-        return self.task.act(self._q, obs, self.index(game), mask)
+        return self.task.act(self.q_function, obs, self.index(game), mask)
 
     def evaluate(
         self,
@@ -85,9 +85,9 @@ class Policy:
         protocol = Protocol.checked(
             self.task, episodes, seed, epsilon, sticky=sticky, noops=noops, max_frames=max_frames
         )
-        games = self._indices(game)
+        games = self.indices(game)
         self.check_envs()
-        weights, table = (self.network.arrays(), None) if self.network else ({}, self._q)
+        weights, table = (self.network.arrays(), None) if self.network else ({}, self.q_function)
         agent = Agent(
             self.config, self.spec, weights, table, self._kind, self.env_steps, self.updates
         )
@@ -116,7 +116,7 @@ class Policy:
             )
         return names.index(wanted)
 
-    def _indices(self, games: str | Sequence[str] | None) -> list[int]:
+    def indices(self, games: str | Sequence[str] | None) -> list[int]:
         """The sorted places of the named games or suites. None stands for all games."""
         if games is None:
             return list(range(len(self.games)))

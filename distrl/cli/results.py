@@ -90,7 +90,7 @@ def evaluate(
 def watch(
     run_dir: str,
     out: Annotated[str, Option(help="A .gif or .mp4 file.")],
-    game: Game = None,
+    game: Annotated[str | None, Option(help="Games or suites. Several play side by side.")] = None,
     seconds: Annotated[float, Option(help="Of play, unless the game ends first.")] = 60,
     seed: Seed = 0,
     best: Best = False,

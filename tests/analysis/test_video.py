@@ -1,4 +1,5 @@
 import av
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -22,6 +23,19 @@ def test_a_gif_and_an_mp4_show_the_same_play(atari_run, tmp_path):
         mp4 = [frame.to_ndarray(format="rgb24") for frame in movie.decode(video=0)]
     assert len(mp4) == 30 and len(gif) > 20 and (gif[0] != gif[-1]).any()
     assert np.abs(gif[-1].astype(int) - mp4[-1]).mean() < 4
+
+
+def test_several_games_play_side_by_side(atari_run, tmp_path):
+    assert "15 steps of 2 games" in record(distrl.load(atari_run), None, tmp_path / "a.mp4", 1, 0)
+    with av.open(tmp_path / "a.mp4") as movie:
+        frames = [frame.to_ndarray(format="rgb24") for frame in movie.decode(video=0)]
+    assert len(frames) == 15
+    screens = np.split(frames[-1][-210:], 2, axis=1)
+    for screen, game in zip(screens, ("Breakout", "Pong"), strict=True):
+        with gymnasium.make(f"ale_py:ALE/{game}-v5") as env:
+            env.reset(seed=0)
+            expected = [env.step(0)[0] for _ in range(14)][-1]
+        assert np.abs(screen.astype(int) - expected).mean() < 8
 
 
 def test_the_histograms_are_those_behind_the_q_values(atari_run):
