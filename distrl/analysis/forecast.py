@@ -121,6 +121,7 @@ def _shortened(config: Config, task: Task) -> tuple[dict[str, Any], list[str]]:
         "run.loggers": "tensorboard",  # others would publish the trial
         "run.snapshot_steps": "auto",
         "eval.episodes": 0,
+        "explore.steps": 1,  # most of a run is at the final epsilon, with longer episodes
     }
     if config.offline:
         settings["replay.capacity"] = min(config.replay.capacity, _TRIAL_CAPACITY)

@@ -88,7 +88,7 @@ class Case(NamedTuple):
 CASES = {
     "cartpole": Case("CartPole-v1", 475, 40_000, 50_000, ZOO_CARTPOLE),
     "lander": Case("LunarLander-v3", 200, 150_000, 100_000, ZOO_LANDER),
-    "taxi": Case("Taxi-v3", 7, 100_000, 100_000, ZOO_LANDER),
+    "taxi": Case("Taxi-v3", 7, 200_000, 200_000, ZOO_LANDER),
     "minigrid": Case(
         "minigrid:MiniGrid-Empty-Random-6x6-v0",
         0.9,
