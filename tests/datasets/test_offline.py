@@ -94,6 +94,7 @@ def test_a_table_learns_q_star_from_a_random_agents_recording(lake_run, tmp_path
     np.testing.assert_allclose(summary["q_table"], LAKE.optimal_q(0.99), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_dataset_larger_than_the_replay_streams_through_ray(lake_run, tmp_path):
     settings = [f"data.paths={lake_run},{lake_run}", "run.steps=2500", "replay.capacity=8000"]
     summary = distrl.train(

@@ -116,6 +116,7 @@ def test_a_roles_exception_ends_the_run_with_its_cause(tmp_path):
     assert summary_of(tmp_path)["status"] == "failed" and "gyms.py" in log_of(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_slow_env_is_neither_hung_nor_stalled(tmp_path):
     # The first rollout is quick, so the second is far longer than the supervisor expects.
     slow = ["env.games=tests.gyms:Faulty-v0", "env.kwargs={fault: slow, after: 10}"]
@@ -135,6 +136,7 @@ def test_a_pause_is_not_charged_to_the_budget_and_is_no_stall(tmp_path):
     assert before < 3 and 6 <= summary_of(run.run_dir)["seconds"] < 7.5
 
 
+@pytest.mark.slow
 def test_a_role_that_keeps_crashing_ends_the_run(tmp_path):
     faulty = ["env.games=tests.gyms:Faulty-v0", "env.kwargs={fault: exit, after: 1}"]
     with pytest.raises(distrl.RunError, match="actor 0 keeps crashing"):

@@ -62,6 +62,7 @@ def test_a_sweep_is_stopped_resumed_and_reported(tmp_path):
     assert "4 are finished already" in support.distrl(*arguments, cwd=tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_runs_with_several_cores_use_ray_roles_and_a_failure_spares_the_rest(tmp_path):
     settings = ["env.games=tests.gyms:Faulty-v0", "run.steps=2400", "--cpus", 2]
     settings += ["--over", "env.kwargs.fault=raise,nothing"]

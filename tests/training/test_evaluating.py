@@ -66,6 +66,7 @@ def test_eval_states_intervals_aggregates_and_its_protocol(atari_run):
 
 
 @pytest.mark.xdist_group("deadlines")
+@pytest.mark.slow
 def test_training_does_not_wait_for_a_hung_evaluator_and_it_is_replaced(tmp_path):
     settings = [*SMALL, "run.steps=1e9", "run.checkpoint_seconds=0.3", "run.hang_seconds=4"]
     with launched(tmp_path / "run", "cartpole", *settings, "eval.steps=500") as run:
