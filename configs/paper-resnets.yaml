@@ -6,7 +6,8 @@
 preset: paper-cql
 run: {steps: 5_000_000, checkpoint_seconds: 600}
 data: {fraction: 1}
-replay: {capacity: 20_000_000, n_step: 3}
+# At this ratio, the budget reads 2 billion transitions: one run of each game.
+replay: {capacity: 20_000_000, samples_per_step: 1.25, n_step: 3}
 learner: {batch_size: 512, cql: 0.05, lr: 2e-4, precision: auto}
 head: {v_min: -20, v_max: 20}
 network: {kind: resnet34}

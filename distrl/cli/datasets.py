@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -77,6 +77,10 @@ def import_(
         int | None,
         Option(min=2, max=4096, help="Minari, with Box actions: values of each. Default: 11."),
     ] = None,
+    roms: Annotated[
+        Literal["legacy", "ale"] | None,
+        Option(case_sensitive=False, help="Dopamine: the ROMs that were played. Default: a guess."),
+    ] = None,
     cores: Annotated[int | None, Option(min=1, max=4096, help="Default: all.")] = None,
 ) -> None:
     """Convert another tool's logs into a dataset. If it is interrupted, run it again to go on."""
@@ -88,7 +92,8 @@ def import_(
     if not all(re.fullmatch(r"\d{1,9}", run) for run in _listed(runs or "")):
         raise InputError(f"--runs takes numbers such as 1,2, and not {runs}")
     named = None if wrappers is None else tuple(w for w in _listed(wrappers) if w.lower() != "none")
-    choices = Choices(tuple(map(int, _listed(runs or ""))), checkpoints, named, trust_code, bins)
+    numbers = tuple(map(int, _listed(runs or "")))
+    choices = Choices(numbers, checkpoints, named, trust_code, bins, roms)
     cores = cores or this_machine(find_gpus=False).cores
     import_dataset(source, out, game, n_step, choices, cores, partial(print, file=sys.stderr))
     dataset = Dataset(out)

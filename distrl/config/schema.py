@@ -80,7 +80,7 @@ class Run(Section):
     driver: Literal["ray", "local"] = "ray"
     """ray (roles are Ray actors) or local (in turn in this process, reproducibly)."""
     init_from: str | None = None
-    """RUN_DIR, RUN_DIR@best or RUN_DIR@STEP: weights to start from. Heads match by game name."""
+    """RUN_DIR, RUN_DIR@best or RUN_DIR@STEP: weights to start from, matched by game name."""
     accept_code_change: bool = False
     """Resumes although your own code, such as a loss or an env, was edited. That is recorded."""
     checkpoint_seconds: Positive = 120
@@ -263,7 +263,7 @@ class Network(Section):
     """The part of the network that all games share."""
 
     kind: Kind | None = None
-    """resnet_pool (auto), resnet_mini/tiny, resnet18/34/50/101, nature, impala, mlp, module:X."""
+    """The torso, such as nature, impala, resnet50 or module:Class. Auto: on Atari, resnet_pool."""
     width: Annotated[int, Field(ge=1, le=16)] = 1
     """Multiplies the channels of every convolution, an mlp's units, or a transformer's 64."""
     depth: Annotated[int, Field(ge=1, le=256)] = 4

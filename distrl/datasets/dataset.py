@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from distrl.config.schema import Config, Env
+from distrl.config.schema import Config
 from distrl.datasets.manifest import MAX_BYTES, NAME, UNFINISHED, Index, Manifest, Shard, not_valid
 from distrl.errors import InputError
 from distrl.experience import SEGMENT_STEPS, Blobs, Segments
-from distrl.plugins import is_path
 from distrl.replay import codec, files
 from distrl.storage.stores import open_store, reading
 from distrl.storage.tensors import DamagedError, checksum, read_arrays
 from distrl.tasks.spec import ObservationSpec, TaskSpec
-from distrl.tasks.wrappers import short_name
 
 IN_RUN = "dataset/"
 _CHECKED_AHEAD = 2_000_000  # transitions; the files past these are checked as they are read
@@ -123,58 +121,6 @@ def _are_finite(frames: Blobs, layout: ObservationSpec) -> bool:
         if not all(np.isfinite(values).all() for values in floats):
             return False
     return True
-
-
-def with_logged_env(
-    config: Config, datasets: Sequence[Dataset], trust_code: bool = False
-) -> Config:
-    """Fills the env settings that the user left unset with those of the first dataset.
-
-    The games, legacy ROMs and wrappers' arguments are those of all datasets together. An env or a
-    wrapper that only a dataset names by import path is refused without `trust_code`.
-    """
-    if not datasets:
-        return config
-    envs, given = [dataset.manifest.env for dataset in datasets], config.env.model_fields_set
-    for key in "screens", "wrappers":
-        if key not in given and len({getattr(env, key) for env in envs}) > 1:
-            raise InputError(f"the datasets were made with different env.{key}; set it yourself")
-    wrappers = config.env.wrappers if "wrappers" in given else envs[0].wrappers
-    games = dict.fromkeys(game for dataset in datasets for game in dataset.manifest.tasks.games)
-    logged = dict(envs[0]) | {
-        "games": tuple(games),
-        "legacy_roms": tuple(sorted({game for env in envs for game in env.legacy_roms})),
-        "wrapper_kwargs": _logged_arguments(wrappers, envs),
-    }
-    filled = config.with_values(env={key: v for key, v in logged.items() if key not in given})
-    if not trust_code:
-        _check_no_new_code(config.env, filled.env)
-    return filled
-
-
-def _logged_arguments(wrappers: Sequence[str], envs: Sequence[Env]) -> dict[str, Any]:
-    """The `wrapper_kwargs` that the envs have for these wrappers. The first env's prevail."""
-    owners = set(map(short_name, wrappers))
-    return {
-        key: value
-        for env in reversed(envs)
-        for key, value in env.wrapper_kwargs.items()
-        if key.partition(".")[0] in owners
-    }
-
-
-def _check_no_new_code(given: Env, filled: Env) -> None:
-    """Refuses import paths that came from a dataset, and not from the user."""
-    if filled.wrappers != given.wrappers:
-        raise InputError(
-            "the data was made with wrappers, which would be imported; if you trust them, pass "
-            f"--trust-code to `distrl train`, or set env.wrappers={','.join(filled.wrappers)}"
-        )
-    if foreign := set(filter(is_path, filled.games)) - set(given.games):
-        raise InputError(
-            f"the data was made with the env {min(foreign)}, which would be imported; "
-            "if you trust it, pass --trust-code to `distrl train`, or name it in env.games"
-        )
 
 
 def check_fit(config: Config, spec: TaskSpec, datasets: Sequence[Dataset]) -> None:

@@ -37,8 +37,11 @@ def shard_numbers(folder: Path) -> list[int]:
     return sorted({int(name[1]) for name in names if name})
 
 
-def open_logs(folder: Path, game: str | None) -> Logs:
-    """The folder's shards, each without the rows that an earlier one has."""
+def open_logs(folder: Path, game: str | None, roms: str | None = None) -> Logs:
+    """The folder's shards, each without the rows that an earlier one has.
+
+    `roms` is "legacy" or "ale", for the ROMs that they were played on. None is a guess.
+    """
     if game is None:
         raise InputError("DQN Replay logs do not name their game; pass --game")
     spec = describe(Env.model_validate({"games": [game]}))
@@ -58,11 +61,13 @@ def open_logs(folder: Path, game: str | None) -> Logs:
             seen = 0
         is_log = is_log or added % capacity == capacity - 1
         spans = _new_rows(seen, added, capacity)
-        parts.append(Part(f"{number}/{added}", 0, partial(_moves, folder, number, spans, spec)))
+        moves = partial(_moves, folder, number, spans, spec)
+        parts.append(Part(f"{number}/{seen}-{added}", 0, moves))
         seen = added
     # Only checkpoints from a Dopamine that is newer than the logs are taken to be on ALE's ROMs.
     is_recent = not is_log and any(folder.glob("episode_end_indices_ckpt.*"))
-    legacy_roms = () if is_recent else needing_legacy_roms(spec.games)
+    is_legacy = roms == "legacy" if roms else not is_recent
+    legacy_roms = needing_legacy_roms(spec.games) if is_legacy else ()
     return Logs(Env(games=spec.games, legacy_roms=legacy_roms), spec, parts)
 
 

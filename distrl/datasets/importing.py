@@ -17,7 +17,6 @@ from distrl.errors import InputError
 from distrl.storage.folder import PARTIAL
 from distrl.storage.sealed import sealed, unsealed
 from distrl.storage.stores import LOCK, Store, open_store, reading
-from distrl.storage.tensors import checksum
 from distrl.storage.writer import Writer
 
 _SAVE_SECONDS = 10
@@ -39,14 +38,15 @@ def import_dataset(
     continued, and any other file there is refused.
     """
     source = os.fspath(source)
-    logs, store = open_logs(source, game, choices or Choices()), open_store(out)
-    recipe = _recipe(source, logs, n_step)
+    choices = choices or Choices()
+    logs, store = open_logs(source, game, choices), open_store(out)
+    recipe = _recipe(source, logs, n_step, choices)
     with ExitStack() as stack:
         with reading(store, "a dataset"):
             _check_unused(store)  # first, or the lock would litter someone's folder
             stack.enter_context(store.locked())
             _check_unused(store)  # another import may have finished meanwhile
-            saved = _saved_state(store, recipe)
+            saved = _saved_state(store, recipe, logs)
             if not saved:
                 store.write(UNFINISHED, b"")
             _remove_files(store, saved["recorder"]["files_written"] if saved else 0)
@@ -85,17 +85,18 @@ class _Import:
         env = logs.env.model_copy(update={"games": logs.spec.games})
         state = saved.get("recorder")
         self._recorder = Recorder(store, writer, "", logs.spec, env, lookahead, state)
-        self._segments: list[int] = saved.get("segments", [0] * len(logs.parts))  # by part
-        self._finished: set[int] = set(saved.get("finished", ()))
+        # Both by the parts' names, so that the user may delete a damaged file and go on.
+        self._segments: dict[str, int] = saved.get("parts", {part.name: 0 for part in logs.parts})
+        self._finished: set[str] = set(saved.get("finished", ()))
         self.has_saved = bool(saved)
 
     def run(self, cores: int, say: Callable[[str], object]) -> None:
         """Converts what is left, and writes the manifest."""
         logs, saved_at = self._logs, time.monotonic()
         jobs = [
-            Job(number, part, logs.spec.observation, self._lookahead, self._segments[number])
+            Job(number, part, logs.spec.observation, self._lookahead, self._segments[part.name])
             for number, part in enumerate(logs.parts)
-            if number not in self._finished
+            if part.name not in self._finished
         ]
         with closing(converted(jobs, cores)) as pieces:
             for piece in pieces:
@@ -113,18 +114,19 @@ class _Import:
         self._writer.drain()
 
     def _record(self, piece: Piece) -> None:
+        part = self._logs.parts[piece.number]
         if piece.segments is None:
-            self._finished.add(piece.number)
+            self._finished.add(part.name)
         else:
             self._recorder.add(piece.segments)
-            self._segments[piece.number] += len(piece.segments)
+            self._segments[part.name] += len(piece.segments)
         for score in piece.scores:
-            self._recorder.tallies[self._logs.parts[piece.number].game].add_episode(score)
+            self._recorder.tallies[part.game].add_episode(score)
         self._writer.check()
 
     def _save(self) -> None:
         publish = self._recorder.cut()
-        state = {"recipe": self._recipe, "segments": list(self._segments)}
+        state = {"recipe": self._recipe, "parts": dict(self._segments)}
         state["finished"] = sorted(self._finished)
 
         def write() -> None:
@@ -134,28 +136,31 @@ class _Import:
         self._writer.submit(write)
 
 
-def _recipe(source: str, logs: Logs, n_step: int) -> dict[str, Any]:
+def _recipe(source: str, logs: Logs, n_step: int, choices: Choices) -> dict[str, Any]:
     """What must be the same for one launch to continue another, under names for a message."""
     path = Path(source).expanduser()
     return {
         "source": str(path.resolve()) if path.exists() else source.rstrip("/"),
         "--n-step": n_step,
-        "choice of files": checksum("\n".join(part.name for part in logs.parts).encode()),
+        "--runs": sorted(set(choices.runs)),
+        "--checkpoints": choices.checkpoints,
         "env": logs.env.model_dump(mode="json"),
     }
 
 
-def _saved_state(store: Store, recipe: dict[str, Any]) -> dict[str, Any]:
+def _saved_state(store: Store, recipe: dict[str, Any], logs: Logs) -> dict[str, Any]:
     """How far an earlier launch got. It is empty if none saved anything."""
     if UNFINISHED not in store.names() or not (data := store.read(UNFINISHED)):
         return {}
     state = unsealed(data, UNFINISHED)
-    for key, value in recipe.items():
-        if state["recipe"].get(key) != value:
-            raise InputError(
-                f"{store.location} holds an unfinished import with another {key}; "
-                "run that command again, delete the folder, or pick another --out"
-            )
+    changed = [key for key, value in recipe.items() if state["recipe"].get(key) != value]
+    if any(part.name not in state.get("parts", ()) for part in logs.parts):
+        changed.append("choice of files")
+    if changed:
+        raise InputError(
+            f"{store.location} holds an unfinished import with another {changed[0]}; "
+            "run that command again, delete the folder, or pick another --out"
+        )
     return state
 
 

@@ -26,6 +26,7 @@ from distrl.tasks.wrappers import short_name
 _PASSIVE = {"RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"}
 # Those whose effect depends on running statistics, which a dataset does not keep.
 _STATEFUL = {"NormalizeObservation", "NormalizeReward"}
+_REWARDS_ONLY = {"ClipReward", "NormalizeReward", "TransformReward"}
 _NO_LIMIT = -1  # for `gymnasium.make`
 _MOST_FRAMES = 10**9
 _NAME_YOUR_OWN = "pass --wrappers with wrappers that do the same, or --wrappers none"
@@ -68,6 +69,30 @@ def check_frame_skip(spec: EnvSpec | None, game: str | None) -> None:
         )
 
 
+def check_same_view(
+    collected: EnvSpec | None,
+    scored: EnvSpec | None,
+    game: str | None,
+    wrappers: Sequence[str] | None,
+) -> None:
+    """Refuses to score an agent on other observations or actions than its data has."""
+    if collected is None or scored is None:
+        return
+    played, to_score = _rom(collected, None), _rom(scored, game)
+    if played and to_score and catalog.rom_of(played) != catalog.rom_of(to_score):
+        raise InputError(f"the Minari dataset is of {played}, and would be scored on {to_score}")
+    logged, evaluated = (
+        [w for w in spec.additional_wrappers if not _is_among(w, _PASSIVE | _REWARDS_ONLY)]
+        for spec in (collected, scored)
+    )
+    if wrappers is None and logged != evaluated:
+        names = [", ".join(w.name for w in each) or "none" for each in (logged, evaluated)]
+        raise InputError(
+            f"the Minari dataset was collected with other wrappers ({names[0]}) than its "
+            f"evaluation env has ({names[1]}), or other arguments for them; {_NAME_YOUR_OWN}"
+        )
+
+
 def _rom(spec: EnvSpec | None, game: str | None) -> str | None:
     """The name of the Atari game or variant, if it is one."""
     name = game or ""
@@ -84,22 +109,32 @@ def _atari(game: str, spec: EnvSpec | None, is_jpeg: bool) -> Env:
     if spec is None:
         return Env.model_validate(settings)
     kwargs = spec.kwargs
-    mode, difficulty = kwargs.get("mode"), kwargs.get("difficulty")
+    mode, difficulty, max_frames = (
+        _whole_number(name, kwargs.get(name))
+        for name in ("mode", "difficulty", "max_num_frames_per_episode")
+    )
     if (mode is not None or difficulty) and not catalog.variant(game):
-        mode = load(game).getAvailableModes()[0] if mode is None else mode
-        settings["games"] = [f"{game}_m{mode}_d{difficulty or 0}"]
-    max_frames = kwargs.get("max_num_frames_per_episode") or _MOST_FRAMES
-    if spec.max_episode_steps:
+        usual = load(game).getAvailableModes()[0]
+        if mode not in (None, usual) or difficulty:  # else it keeps the game's reference scores
+            settings["games"] = [f"{game}_m{usual if mode is None else mode}_d{difficulty or 0}"]
+    max_frames = max_frames or _MOST_FRAMES
+    if max_steps := _whole_number("max_episode_steps", spec.max_episode_steps):
         # ALE's count of frames includes those that a reset takes, as for choosing the mode.
         (name,) = describe(Env.model_validate(settings)).games
         start = AtariGame(name, Env(), 0).reset()[1]["episode_frame_number"]
-        max_frames = min(max_frames, start + FRAME_SKIP * spec.max_episode_steps)
+        max_frames = min(max_frames, start + FRAME_SKIP * max_steps)
     settings |= {
         "sticky": kwargs.get("repeat_action_probability", 0.25),
         "full_actions": kwargs.get("full_action_space", False),
         "max_frames": max_frames,
     }
     return Env.model_validate(settings)
+
+
+def _whole_number(name: str, value: object) -> int | None:
+    if value is None or (type(value) is int and value >= 0):
+        return value
+    raise InputError(f"the Minari dataset's env has {name}={value!r}, which is not a whole number")
 
 
 def _gymnasium(spec: EnvSpec | None, game: str | None, trust_code: bool) -> tuple[Env, int]:

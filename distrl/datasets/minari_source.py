@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from distrl.datasets.minari_env import check_frame_skip, env_settings
+from distrl.datasets.minari_env import check_frame_skip, check_same_view, env_settings
 from distrl.datasets.minari_robot import RobotLogs
 from distrl.errors import InputError
 from distrl.experience import TERMINATED, TRUNCATED
@@ -59,6 +59,7 @@ class MinariSource:
         collected = self._dataset.env_spec
         # Minari has no public way to read the evaluation env but to make it, which runs its code.
         scored = self._dataset._eval_env_spec or collected
+        check_same_view(collected, scored, game, wrappers)
         self._robot = None
         if isinstance(self._dataset.action_space, spaces.Box):
             self._robot = RobotLogs(self._dataset, scored, game, wrappers, trust_code, bins)
@@ -82,6 +83,7 @@ class MinariSource:
         try:
             for episode in self._dataset.iterate_episodes():
                 yield from self._robot.steps(episode) if self._robot else self._moves(episode)
+                del episode  # before the next is read, since an Atari episode can take gigabytes
         except Exception as error:
             raise self._unreadable(error) from None
 

@@ -149,8 +149,12 @@ def _steps(source: str, file: _File, actions: int) -> Iterator[LoggedStep]:
     system, _ = _file_system(source)
     options = {"block_size": _BLOCK_BYTES, "compression": None if file.is_prepared else "gzip"}
     with _reading(file.path), system.open(file.path, **options) as stream:
+        is_empty = True
         for record in tfrecord.records(stream):
+            is_empty = False
             yield from _episode(tfrecord.Example(record), file.is_prepared, actions)
+        if is_empty:  # as a failed copy leaves it
+            raise ValueError("it is empty")
 
 
 def _episode(example: tfrecord.Example, is_prepared: bool, count: int) -> Iterator[LoggedStep]:

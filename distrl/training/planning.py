@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from distrl.config.loading import UNSET, Source, is_file, load_config
 from distrl.config.schema import Config
 from distrl.config.traits import OPERATIONAL, among
-from distrl.datasets.dataset import Dataset, check_fit, with_logged_env
+from distrl.datasets.dataset import Dataset, check_fit
+from distrl.datasets.logged_env import check_frames_match, protocol_notes, with_logged_env
 from distrl.errors import InputError
 from distrl.experience import Arrays
 from distrl.metrics.choosing import outside_loggers
@@ -75,14 +76,17 @@ def plan(
     outside_loggers(config.run.loggers)  # refuses one that could not start
     check_directory(store, config)
     check_fit(config, task.spec, datasets)
-    if config.eval.episodes or not config.offline:
-        task.prepare_envs()
-    code = code_hashes(config) if code is None else code
     with reading(store):
         checkpoint, summary = Checkpoints(store).peek(), read_summary(store)
     if checkpoint:
         _check_resume(store.location, checkpoint, given, config, task.spec)
+    else:
+        check_frames_match(config.env, datasets)
+    if config.eval.episodes or not config.offline:
+        task.prepare_envs()
+    code = code_hashes(config) if code is None else code
     notes = check_code(store.location, checkpoint, summary, config, code)
+    notes += protocol_notes(config.env, datasets)
     initial = _initial(store, config, task.spec, notes)
     return Plan(config, task, store, datasets, initial, notes, asked, code)
 

@@ -45,7 +45,7 @@ def initial_weights(
             taken[name][list(shared)] = by_game[list(shared.values())]
     same = (before.head, before.network.dueling) == (config.head, config.network.dueling)
     if config.network.frozen or not same:
-        why = "it stays fixed" if config.network.frozen else "its heads have other settings"
+        why = "it stays fixed" if config.network.frozen else "its head has other settings"
         say(f"Starting from the torso of {config.run.init_from}; {why}.")
         return taken
     shared = {g: at for g, at in shared.items() if spec.actions[g] == theirs.actions[at]}
@@ -56,5 +56,5 @@ def initial_weights(
         taken["reward_scale"] = np.zeros(len(spec.games), np.float32)
         taken["reward_scale"][list(shared)] = weights["reward_scale"][list(shared.values())]
     games = ", ".join(spec.games[game] for game in shared) or "no game"
-    say(f"Starting from the torso of {config.run.init_from}, and its heads for {games}.")
+    say(f"Starting from the torso of {config.run.init_from}, and its last layers for {games}.")
     return taken

@@ -159,6 +159,9 @@ def test_a_logs_last_save_counts_from_its_own_lap(tmp_path):
     assert steps_in(tmp_path) == sorted(set(range(1, 190)) - at_seams)
     import_dataset(tmp_path, tmp_path / "amidar", "amidar", 3)
     assert Dataset(tmp_path / "amidar").manifest.env.legacy_roms == ("amidar",)
+    options = "--game", "amidar", "--roms", "ALE", "--cores", 1, "--out", tmp_path / "recent"
+    assert support.distrl("dataset", "import", tmp_path, *options).returncode == 0
+    assert Dataset(tmp_path / "recent").manifest.env.legacy_roms == ()
 
 
 def minari_dataset(folder, env, monkeypatch, **options):

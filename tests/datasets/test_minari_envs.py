@@ -11,8 +11,9 @@ from gymnasium import wrappers
 
 import distrl
 from distrl.config.loading import load_config
-from distrl.datasets.dataset import Dataset, with_logged_env
+from distrl.datasets.dataset import Dataset
 from distrl.datasets.importing import import_dataset
+from distrl.datasets.logged_env import with_logged_env
 from distrl.datasets.sources import Choices
 from distrl.experience import RESET
 from distrl.tasks.lookup import make_task
@@ -67,6 +68,25 @@ def test_wrappers_and_the_time_limit_need_trust_and_are_honoured(imported, tmp_p
 def test_the_evaluation_env_is_the_one_that_is_scored(imported):
     env, scored = (gymnasium.make("MountainCar-v0", max_episode_steps=n) for n in (5, 12))
     assert score_of_action_0(imported(env, Choices(), eval_env=scored).manifest.env) == -12
+
+
+def test_an_evaluation_env_that_shows_something_else_is_refused(imported, tmp_path):
+    env = wrappers.NormalizeObservation(gymnasium.make("CartPole-v1"))
+    with pytest.raises(distrl.InputError, match=r"other wrappers \(NormalizeObservation\)"):
+        imported(env, eval_env=gymnasium.make("CartPole-v1"))
+
+
+def test_atari_settings_are_checked(imported, tmp_path):
+    dataset = imported(gymnasium.make("ALE/Pong-v5", mode=0, difficulty=0, max_episode_steps=2))
+    assert dataset.manifest.env.games == ("pong",)
+    with pytest.raises(distrl.InputError, match="is of pong, and would be scored on qbert"):
+        import_dataset("test/random-v0", tmp_path / "other", "qbert", 3)
+    metadata = json.loads((path := tmp_path / "test/random-v0/data/metadata.json").read_text())
+    spec = json.loads(metadata["env_spec"])
+    spec["kwargs"]["mode"] = "x:Y"
+    path.write_text(json.dumps(metadata | {"env_spec": json.dumps(spec)}))
+    with pytest.raises(distrl.InputError, match="mode='x:Y', which is not a whole number"):
+        import_dataset("test/random-v0", tmp_path / "other", None, 3)
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,7 @@ def cut(path):
         (SHARD, cut, "00001-of-00002: it ends in the middle"),
         (SHARD, lambda p: p.unlink(), "1 files for checkpoint 1 of pong's run 1, and not 2"),
         ("published/Pong/run_1-00001-of-00002", cut, "00001-of-00002: Compressed file ended"),
+        ("published/Pong/run_1-00001-of-00002", lambda p: p.write_bytes(b""), "it is empty"),
         ("published/BankHeist", lambda p: p.rename(p.with_name("Qbert")), "actions that its game"),
         ("published/Pong", lambda p: p.rename(p.with_name("new")), "filed under 'new'"),
     ],
@@ -110,6 +111,20 @@ def test_bad_files_are_refused_by_name(tmp_path, name, spoil, message):
     with pytest.raises(distrl.InputError, match=message):
         import_dataset(copy / name.split("/")[0], tmp_path / "out", None, 3)
     assert {path.name for path in tmp_path.glob("out/*")} <= {".lock"}
+
+
+def test_an_import_goes_on_once_a_damaged_file_is_deleted(tmp_path, monkeypatch):
+    monkeypatch.setattr(importing, "_SAVE_SECONDS", 0)
+    shutil.copytree(FIXTURE / "published", copy := tmp_path / "copy")
+    (damaged := copy / "Pong/run_1-00001-of-00002").write_bytes(b"")
+    with pytest.raises(distrl.InputError, match="it is empty"):
+        import_dataset(copy, tmp_path / "out", None, 3)
+    damaged.unlink()
+    with pytest.raises(distrl.InputError, match="unfinished import with another --checkpoints"):
+        import_dataset(copy, tmp_path / "out", None, 3, Choices(checkpoints=1))
+    import_dataset(copy, tmp_path / "out", None, 3)
+    assert_holds(tmp_path / "out", 0, "BankHeist")
+    assert_holds(tmp_path / "out", 1, "Pong", checkpoints=(0,))
 
 
 def test_a_saved_dataset_of_format_3_opens():

@@ -53,7 +53,7 @@ def own_rom(game: str, config: Env) -> bytes | None:
     path = _files_in(folder).get(rom) if folder else None
     data = _read(path) if path else None
     is_legacy = data is not None and _md5(data) == _LEGACY_MD5.get(rom)
-    if rom in _required_legacy_roms(config) and not is_legacy:
+    if rom in required_legacy_roms(config) and not is_legacy:
         found = f"{path} is another ROM. " if path else ""
         raise InputError(
             f"{game}'s data was played on the ROM of atari-py 0.2.5, which looks different from "
@@ -68,7 +68,7 @@ def own_rom(game: str, config: Env) -> bytes | None:
     return data
 
 
-def _required_legacy_roms(config: Env) -> set[str]:
+def required_legacy_roms(config: Env) -> set[str]:
     """The ROMs that `env.legacy_roms` names, less those that are the same as ALE's."""
     roms = set()
     for name in map(catalog.canonical, config.legacy_roms):
