@@ -12,7 +12,7 @@ head: {bins: 128, v_min: 0, v_max: 1}
 network:
   width: 4
   depth: 11
-  kwargs: {form: pass_per_move, heads: 8}
+  kwargs: {form: pass_per_move, heads: 8, recompute: true}
 eval: {episodes: 30, steps: 100_000}
 sweep:
   head.kind: [hl_gauss, one_hot]

@@ -30,7 +30,7 @@ class Optimisation:
         named = [*online.named_parameters(), *loss.named_parameters("loss")]
         parameters: dict[str, Tensor] = {name: p for name, p in named if p.requires_grad}
         self._leaves = list(parameters.values())  # what the loss is differentiated by
-        self._optimiser = Optimiser(parameters, config, online.precision)
+        self._optimiser = Optimiser(parameters, online.torso, config, online.precision)
         self._losses = self.losses
         self._helper: ThreadPoolExecutor | None = None
         self.average_over_learners: Callable[[Sequence[Tensor]], None] = lambda _: None

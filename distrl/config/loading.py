@@ -29,6 +29,7 @@ _ARGUMENTS = (
     *("learner.loss_kwargs", "network.kwargs", "head.kwargs"),
 )
 _PATHS = ("run.init_from", "data.paths", "env.roms")  # where `2024_01` and `try #2` are names
+_TASKS_FILES = ("env.kwargs.pgn", "env.kwargs.words")  # likewise, but any env may have these keys
 _OCTAL_OR_CLOCK = re.compile(r"[-+]?(0[\d_]+|\d[\d_]*(:[0-5]?\d)+(\.\d*)?)")
 _PARSE_ERRORS = (yaml.YAMLError, OmegaConfBaseException, RecursionError, OSError, ValueError)
 
@@ -143,6 +144,8 @@ def override(text: str) -> Layer:
     if not (key and equals and value):
         raise InputError(f"{text!r} is not a setting; write key=value, such as run.steps=1e6")
     if _spelled(key) in _PATHS and value[0] not in "['\"" and value.lower() != "null":
+        return flatten({key: value})
+    if _spelled(key) in _TASKS_FILES and Path(value).expanduser().exists():
         return flatten({key: value})
     try:
         parsed = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={value}"]), resolve=False)

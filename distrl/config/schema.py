@@ -279,7 +279,7 @@ class Network(Section):
     standardise: bool = True
     """Vectors: subtract each number's median over the warm-up, and divide by its spread."""
     kwargs: Arguments = {}
-    """Arguments for your own torso, or a transformer's `heads`."""
+    """Arguments for your own torso, or a transformer's `heads` and `recompute`."""
 
 
 class Eval(Section):

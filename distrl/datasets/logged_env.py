@@ -9,6 +9,7 @@ from distrl.errors import InputError
 from distrl.plugins import is_path
 from distrl.tasks.atari.catalog import rom_of
 from distrl.tasks.atari.roms import required_legacy_roms
+from distrl.tasks.lookup import OWN_TASKS
 from distrl.tasks.wrappers import short_name
 
 # An agent may well be scored with other values of these than its data was played with.
@@ -41,6 +42,8 @@ def with_logged_env(
         "wrapper_kwargs": _logged_arguments(wrappers, envs),
     }
     filled = config.with_values(env={key: v for key, v in logged.items() if key not in given})
+    if datasets[0].manifest.tasks.kind in OWN_TASKS:  # whose presets set only some of the kwargs
+        filled = filled.with_values(env={"kwargs": envs[0].kwargs | config.env.kwargs})
     if not trust_code:
         _check_no_new_code(config.env, filled.env)
     return filled

@@ -27,7 +27,7 @@ from distrl.tasks.task import Task
 _PLAYABLE = [game for game, actions in catalog.ACTIONS.items() if actions]
 # Tasks of one game each, whose classes have a static `describe(config)`. They are imported when
 # needed, since each may need an extra.
-_OWN_TASKS = {
+OWN_TASKS = {
     "wordle": "distrl.tasks.wordle.task:WordleTask",
     "chess": "distrl.tasks.chess.task:ChessTask",
     "robot": "distrl.tasks.robot.task:RobotTask",
@@ -37,7 +37,7 @@ _OWN_TASKS = {
 def make_task(config: Env, spec: TaskSpec | None = None) -> Task:
     """The task that the `env` settings name. Given its stored `spec`, no env is made."""
     spec = spec or describe(config)
-    if spec.kind in _OWN_TASKS:
+    if spec.kind in OWN_TASKS:
         return _own_task(spec.kind)(spec, config)
     return AtariTask(spec, config) if spec.kind == "atari" else GymTask(spec, config)
 
@@ -49,7 +49,7 @@ def describe(config: Env, like: TaskSpec | None = None) -> TaskSpec:
     observations flattened and no masks, as releases up to 0.4 made them, so has the result.
     """
     games = dict.fromkeys(game for name in config.games for game in expanded(name))
-    if ours := [game.lower() for game in games if game.lower() in _OWN_TASKS]:
+    if ours := [game.lower() for game in games if game.lower() in OWN_TASKS]:
         if len(games) > 1 or (config.wrappers and ours[0] != "robot"):  # it plays a Gymnasium env
             raise InputError(f"{ours[0]} is played alone, with no other env.games or env.wrappers")
         return _own_task(ours[0]).describe(config)
@@ -91,7 +91,7 @@ def expanded(name: str) -> list[str]:
 
 
 def _own_task(name: str) -> Any:
-    return pkgutil.resolve_name(_OWN_TASKS[name])
+    return pkgutil.resolve_name(OWN_TASKS[name])
 
 
 @cache
@@ -149,5 +149,5 @@ def _registered(name: str) -> str:
         return ids[name.lower()]
     if plugins.is_path(name):
         return name
-    guess = nearest(name, [*_PLAYABLE, *catalog.SUITES, *_OWN_TASKS, *ids.values()])
+    guess = nearest(name, [*_PLAYABLE, *catalog.SUITES, *OWN_TASKS, *ids.values()])
     raise InputError(f"unknown game {name!r}; did you mean {guess!r}?")

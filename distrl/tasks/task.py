@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -101,12 +102,16 @@ class Task(ABC):
         """
         raise NotImplementedError
 
+    def data_files(self) -> list[Path]:
+        """The user's files that the data is made from, unless the spec holds their contents."""
+        return []
+
     def make_data(self, chunk: Any) -> MadeData:
         """Makes one chunk's data, on any node."""
         raise NotImplementedError
 
     def prepare_envs(self) -> None:
-        """Reads any of the user's files that the envs need, or raises `InputError`."""
+        """Finds any of the user's files and programs that the envs need, or raises `InputError`."""
         for game in range(len(self.spec.games)):
             self.prepare_game(game)
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from os import PathLike
 
 from distrl.config.loading import Source, load_config
+from distrl.config.schema import settled
 from distrl.errors import InputError
 from distrl.runtime.clock import Clock
 from distrl.runtime.machine import this_machine
@@ -31,6 +32,7 @@ def make_dataset(
     if not task.makes_data:
         raise InputError(f"{source} makes no data of its own; record a run with data.record=true")
     config, store = resolve_for_task(config, task), open_store(out)
+    task.data_chunks(settled(config.data.size), config.run.seed)  # which checks its input
     with ExitStack() as stack:
         clock = stack.enter_context(Clock())
         _check_folder(store)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from distrl.config.schema import Config, as_text, settled
@@ -21,12 +22,14 @@ from distrl.runtime.signals import StopRequest
 from distrl.runtime.supervisor import Supervisor, Timeouts
 from distrl.runtime.waiting import run_to_end
 from distrl.storage.stores import Store, reading
+from distrl.storage.tensors import checksum
 from distrl.storage.writer import Writer
 from distrl.tasks.task import Task
 
 STATE = "making.json"
 _RECIPE = "env.games", "env.kwargs", "data.size", "run.seed", "replay.n_step"  # decide the data
 _TICK_SECONDS, _SAVE_SECONDS = 0.1, 10
+_FINGERPRINT_BYTES = 1 << 20
 _CHUNKS_AHEAD = 4  # of the oldest unfinished one, for each maker
 
 
@@ -55,6 +58,12 @@ def saved_state(store: Store, folder: str) -> dict[str, Any]:
         return json.loads(store.read(folder + STATE))
 
 
+def _fingerprint(path: Path) -> str:
+    """The file's size and the checksum of its start, since it may be too large to read whole."""
+    with path.open("rb") as file:
+        return f"{path.stat().st_size}:{checksum(file.read(_FINGERPRINT_BYTES))}"
+
+
 class Making:
     """One launch's making of a dataset, in `folder` of a locked store.
 
@@ -66,6 +75,7 @@ class Making:
         """Raises `InputError` if the folder has data that was made with other settings."""
         self._config, self._task, self._store, self._folder = config, task, store, folder
         self._recipe = {key: config.flat()[key] for key in _RECIPE}
+        self._files = [_fingerprint(path) for path in task.data_files()]
         saved = saved_state(store, folder)
         self._saved = saved if saved.get("rows") else {}  # with no rows, settings may still change
         if self._saved:
@@ -93,7 +103,8 @@ class Making:
                     f"{location} holds data made with {key}={as_text(before)}, which cannot "
                     f"change to {as_text(now)}; pick another folder"
                 )
-        if Dataset(location).manifest.tasks != self._task.spec:
+        files_differ = self._saved.get("files", self._files) != self._files
+        if files_differ or Dataset(location).manifest.tasks != self._task.spec:
             raise InputError(
                 f"a file that env.kwargs names has changed since {location} began; "
                 "pick another folder"
@@ -173,7 +184,8 @@ class Making:
 
     def _save(self, recorder: Recorder, writer: Writer, around: Surroundings) -> None:
         publish, rows = recorder.cut(), recorder.tallies[0].transitions
-        state = {"recipe": self._recipe, "chunks": self._recorded, "rows": rows}
+        state = {"recipe": self._recipe, "files": self._files}
+        state |= {"chunks": self._recorded, "rows": rows}
         state |= {"seconds": self.earlier_seconds + around.clock(), "is_finished": self.is_finished}
 
         def write() -> None:

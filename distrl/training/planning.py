@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from distrl.config.loading import UNSET, Source, is_file, load_config
-from distrl.config.schema import Config
+from distrl.config.schema import Config, settled
 from distrl.config.traits import OPERATIONAL, among
 from distrl.datasets.dataset import Dataset, check_fit
 from distrl.datasets.logged_env import check_frames_match, protocol_notes, with_logged_env
@@ -82,6 +82,8 @@ def plan(
         _check_resume(store.location, checkpoint, given, config, task.spec)
     else:
         check_frames_match(config.env, datasets)
+        if task.makes_data and not datasets:
+            task.data_chunks(settled(config.data.size), config.run.seed)  # which checks its input
     if config.eval.episodes or not config.offline:
         task.prepare_envs()
     code = code_hashes(config) if code is None else code

@@ -77,8 +77,6 @@ def _check_combination(config: Config, task: Task) -> None:
         raise InputError("network.frozen needs run.init_from, the run whose torso it keeps")
     if config.data.size and not task.makes_data:
         raise InputError(f"data.size is for tasks that make their own data, and not for {games}")
-    if task.makes_data and not config.data.paths:
-        task.data_chunks(settled(config.data.size), config.run.seed)  # which checks its input
     if config.offline and config.data.record:
         raise InputError("data.record has nothing to record: with data.paths, no actor plays")
     if not config.offline and (config.data.fraction < 1 or config.data.reward_noise):

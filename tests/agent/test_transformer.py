@@ -41,6 +41,20 @@ def test_outputs_and_gradients_match_torchs_encoder(causal, is_reduced, toleranc
         assert (mine - theirs).norm() < tolerance * theirs.norm()
 
 
+def test_recomputing_keeps_far_less_for_the_same_gradients():
+    def run(recompute):
+        torch.manual_seed(0)
+        network, kept = Transformer(32, 4, True, recompute=recompute), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
+            outputs = network(torch.randn(50, 7, 32))
+        loss = (outputs * torch.randn(50, 7, 32)).sum()
+        return sum(x.numel() for x in kept), torch.autograd.grad(loss, [*network.parameters()])
+
+    (plain_size, plain), (size, found) = run(False), run(True)
+    torch.testing.assert_close(found, plain)
+    assert size < plain_size / 8
+
+
 def test_heads_must_divide_the_width():
     with pytest.raises(ValueError, match="3 heads do not divide a width of 32"):
         Transformer(32, 1, False, heads=3)

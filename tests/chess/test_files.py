@@ -10,6 +10,7 @@ import pytest
 import zstandard
 
 from distrl import InputError
+from distrl.config.loading import load_config
 from distrl.tasks.chess import data, pgn
 from distrl.tasks.chess.moves import SQUARES
 from distrl.tasks.chess.options import Options
@@ -100,9 +101,10 @@ def test_a_file_without_games_is_refused_before_any_work(content, cause, tmp_pat
         data.data_chunks(Options(pgn=str(tmp_path / "games.pgn")), 10, 0)
 
 
-def test_a_download_that_was_cut_short_is_named(tmp_path):
-    (file := tmp_path / "games.pgn.gz").write_bytes(gzip.compress(CLEAN.encode())[:30])
-    with pytest.raises(InputError, match=r"cannot read .*games\.pgn\.gz"):
+@pytest.mark.parametrize("saved", ["GAMES.PGN.GZ", "games.pgn.zst"])
+def test_a_download_that_was_cut_short_is_named(saved, tmp_path):
+    (file := tmp_path / saved).write_bytes(SAVED[saved](CLEAN)[:30])
+    with pytest.raises(InputError, match=f"cannot read .*{saved}"):
         list(pgn.read_games(file))
 
 
@@ -110,6 +112,20 @@ def test_about_one_game_in_twenty_is_held_out(tmp_path):
     games = (" ".join(targets) + " *\n" for targets in product(SQUARES, repeat=2))
     (file := tmp_path / "games.pgn").write_text("".join(games))
     assert 0.04 < len(list(pgn.split_games([file], held_out=True))) / 64**2 < 0.06
+
+
+def test_a_game_that_one_file_starts_with_is_held_out_of_no_other(tmp_path):
+    (second := tmp_path / "b.pgn").write_text("".join(f"{square} *\n" for square in SQUARES))
+    held, *others = (game.moves for game in pgn.split_games([second], held_out=True))
+    (first := tmp_path / "a.pgn").write_text(f"{held[0]} *")
+    assert [game.moves for game in pgn.split_games([first, second], held_out=True)] == others
+
+
+@pytest.mark.parametrize("name", ["2024_01", "Match #2.pgn", "Tal, Mikhail.pgn"])
+def test_a_files_name_is_taken_as_typed(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text(CLEAN)
+    assert Options.of(load_config("chess", [f"env.kwargs.pgn={name}"]).env).pgn == (name,)
 
 
 def test_no_position_of_a_held_out_game_is_trained_on_even_from_a_copy(tmp_path):

@@ -121,6 +121,8 @@ class TokenQLearning(_LetterLoss):
 
     def __init__(self, temperature: float = _TEMPERATURE, multi_step: bool = True) -> None:
         super().__init__(temperature)
+        if not isinstance(multi_step, bool):
+            raise ValueError("multi_step must be true or false")
         self._multi_step = multi_step
 
     def setup(self, online: QNetwork) -> None:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from distrl import heartbeat
 from distrl.agent.game_layers import GameLayers
 from distrl.agent.network import QNetwork
 from distrl.agent.networks import chess_geometry
@@ -43,6 +44,7 @@ class ChessNetwork(QNetwork):
         if obs.is_cpu:  # a GPU needs fixed shapes, and can afford the padding
             actions = actions[:, : max(1, int(counts.max()))]
         found = self.move_outputs(fields, actions, game)
+        heartbeat.beat()  # on a CPU, the paper's form takes seconds for each position
         spare = len(MOVES)  # where the padding goes
         slots = actions.where(torch.arange(actions.shape[1], device=obs.device) < counts, spare)
         every = found.new_zeros(len(obs), spare + 1, self.head.width)

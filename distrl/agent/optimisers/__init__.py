@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from distrl.agent.optimisers.adam import Adam
 from distrl.agent.optimisers.muon import Muon
+from distrl.agent.torsos.layers import GameEmbedding
 from distrl.config.schema import Learner, settled
 
 
@@ -14,15 +15,16 @@ class Optimiser:
     """The optimiser that the settings name. It can step any subset of the parameters."""
 
     def __init__(
-        self, parameters: Mapping[str, Tensor], config: Learner, precision: torch.dtype
+        self,
+        parameters: Mapping[str, Tensor],
+        torso: nn.Module,
+        config: Learner,
+        precision: torch.dtype,
     ) -> None:
         device = next(iter(parameters.values())).device
         self.lr = torch.tensor(settled(config.lr), device=device)  # a CUDA graph rereads a tensor
-        matrices = {
-            name: p
-            for name, p in parameters.items()
-            if config.optimiser != "adam" and _is_torso_matrix(name, p)
-        }
+        of_torso = set() if config.optimiser == "adam" else _matrices_of(torso)
+        matrices = {name: p for name, p in parameters.items() if p in of_torso}
         rest = {name: p for name, p in parameters.items() if name not in matrices}
         eps, decay = settled(config.adam_eps), config.weight_decay
         self._methods: list[Adam | Muon] = [Adam(rest, self.lr, eps)]
@@ -39,6 +41,7 @@ class Optimiser:
                 method.step(list(own), list(own.values()))
 
 
-def _is_torso_matrix(name: str, parameter: Tensor) -> bool:
-    """An embedding is a table, whose rows must not be mixed or shrunk."""
-    return name.startswith("torso.") and parameter.ndim in (2, 4) and not name.endswith(".by_game")
+def _matrices_of(torso: nn.Module) -> set[Tensor]:
+    """Leaves out embeddings, which are tables whose rows must not be mixed or shrunk."""
+    layers = [m for m in torso.modules() if not isinstance(m, nn.Embedding | GameEmbedding)]
+    return {p for layer in layers for p in layer.parameters(recurse=False) if p.ndim in (2, 4)}

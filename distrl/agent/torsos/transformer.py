@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from distrl import plugins
 from distrl.config.schema import Network
@@ -14,20 +15,29 @@ class Transformer(nn.Module):
     """Pre-normalised attention layers, from (B, tokens, width) to the same shape.
 
     If it is `causal`, a token sees only itself and those before it. It knows nothing of positions,
-    so they must be part of its inputs.
+    so they must be part of its inputs. With `recompute`, the backward pass works out each layer's
+    activations again (gradient checkpointing), which saves most of their memory.
     """
 
-    def __init__(self, width: int, depth: int, causal: bool, heads: int = 4) -> None:
+    def __init__(
+        self, width: int, depth: int, causal: bool, heads: int = 4, recompute: bool = False
+    ) -> None:
         super().__init__()
         if heads < 1 or width % heads:
             raise ValueError(f"{heads} heads do not divide a width of {width}")
-        self.width = width
+        if not isinstance(recompute, bool):
+            raise ValueError("recompute must be true or false")
+        self.width, self._recompute = width, recompute
         self.layers = nn.Sequential(*(_Layer(width, heads, causal) for _ in range(depth)))
         self.norm = nn.LayerNorm(width)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Each token's features."""
-        return self.norm(self.layers(tokens))
+        if not (self._recompute and torch.is_grad_enabled()):
+            return self.norm(self.layers(tokens))
+        for layer in self.layers:
+            tokens = checkpoint(layer, tokens, use_reentrant=False, preserve_rng_state=False)
+        return self.norm(tokens)
 
 
 class _Layer(nn.Module):

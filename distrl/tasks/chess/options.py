@@ -1,14 +1,15 @@
 """The chess task's settings, which users give as `env.kwargs.*`."""
 
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field, model_validator
 
-from distrl.config.schema import Env, Names, Section, Share
-from distrl.errors import InputError, nearest
+from distrl.config.schema import Names, Share
+from distrl.tasks.options import TaskOptions
 
 
-class Options(Section):
+class Options(TaskOptions):
     """Where positions come from, and how deeply Stockfish searches them."""
 
     pgn: Names = ()
@@ -20,17 +21,10 @@ class Options(Section):
     tactics: Share = 0.75
     """Engine play: about this share of the positions follow a blunder."""
 
+    @model_validator(mode="before")
     @classmethod
-    def of(cls, config: Env) -> Self:
-        """Checks `env.kwargs`."""
-        if unknown := config.kwargs.keys() - cls.model_fields.keys():
-            raise InputError(
-                f"chess has no env.kwargs.{min(unknown)}, only {', '.join(cls.model_fields)}; "
-                f"did you mean {nearest(min(unknown), cls.model_fields)!r}?"
-            )
-        try:
-            return cls.model_validate(config.kwargs)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            key = f"env.kwargs.{fault['loc'][0]}"
-            raise InputError(f"{key}={fault['input']}: {fault['msg']}") from None
+    def _with_whole_name(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """Commas do not divide the name of a file that exists, such as `Tal, Mikhail.pgn`."""
+        name = settings.get("pgn")
+        is_one = isinstance(name, str) and Path(name).expanduser().exists()
+        return settings | {"pgn": [name]} if is_one else settings

@@ -2,9 +2,9 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 from distrl.errors import InputError
@@ -78,24 +78,22 @@ def read_games(path: Path) -> Iterator[Game]:
     return (game for game in _parsed(str(path)) if game.moves or "fen" in game.tags)
 
 
-def split_games(files: Iterable[Path], held_out: bool) -> Iterator[Game]:
+def split_games(files: Sequence[Path], held_out: bool) -> Iterator[Game]:
     """The games that are held out of training, or all others. The files take turns."""
-    readers = [_split(read_games(path), held_out) for path in files]
+    # Each file's first game is always trained on, so that a file of one game gives data.
+    firsts = {game.checksum for path in files for game in islice(read_games(path), 1)}
+
+    def is_chosen(game: Game) -> bool:
+        checksum = game.checksum
+        return (checksum % _HELD_OUT_EVERY == 0 and checksum not in firsts) == held_out
+
+    readers = [filter(is_chosen, read_games(path)) for path in files]
     while readers:
         for reader in readers.copy():
             if game := next(reader, None):
                 yield game
             else:
                 readers.remove(reader)
-
-
-def _split(games: Iterator[Game], held_out: bool) -> Iterator[Game]:
-    first = None  # which is always trained on, so that a file of one game gives data
-    for game in games:
-        checksum = game.checksum
-        first = checksum if first is None else first
-        if (checksum % _HELD_OUT_EVERY == 0 and checksum != first) == held_out:
-            yield game
 
 
 def _parsed(path: str) -> Iterator[Game]:

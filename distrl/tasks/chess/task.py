@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import cached_property
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ from distrl.tasks.chess.envs import AgreementEnv, GameEnv, held_out_games
 from distrl.tasks.chess.frames import SPEC, to_frames
 from distrl.tasks.chess.moves import ACTIONS, MOVES
 from distrl.tasks.chess.options import Options
-from distrl.tasks.chess.position import Position
-from distrl.tasks.chess.stockfish import Stockfish
+from distrl.tasks.chess.position import Position, rules_library
+from distrl.tasks.chess.stockfish import Stockfish, find_stockfish
 from distrl.tasks.spaces import GameSpaces, Space
 from distrl.tasks.spec import TaskSpec
 from distrl.tasks.task import Envs, Task
@@ -28,6 +29,7 @@ _DEFAULT_POSITIONS = 1_000_000
 _COMPRESSED_FRAME_BYTES = 200
 _MOST_HELD_OUT_GAMES = 200  # of the PGN files
 _GAMES_FOR_METRICS = 20
+_POSITIONS_AT_ONCE = 32  # bounds the network's memory, and the size of a CUDA graph
 
 
 class ChessTask(Task):
@@ -61,6 +63,11 @@ class ChessTask(Task):
             "head": {"v_min": 0.0, "v_max": 1.0},
             "data": {"size": _DEFAULT_POSITIONS},
         }
+
+    def prepare_game(self, game: int) -> None:
+        """Refuses to play without the rules or the teacher."""
+        rules_library()
+        find_stockfish()
 
     def make_envs(self, game: int, seeds: np.ndarray, threads: int, filmed: bool) -> list[Envs]:
         """Envs that score agreement with the teacher, or whole games if they are to be filmed."""
@@ -116,8 +123,12 @@ class ChessTask(Task):
         with closing(Stockfish()) as engine:
             games = held_out_games(engine, Options.of(self.config), self._held_out, seed)
             labelled = list(chain.from_iterable(islice(games, _GAMES_FOR_METRICS)))
-        frames = to_frames([each.position for each in labelled])
-        predicted = q(frames[:, None], np.zeros(len(frames), int))
+        predicted = []
+        for start in range(0, len(labelled), _POSITIONS_AT_ONCE):
+            frames = to_frames(
+                [each.position for each in labelled[start : start + _POSITIONS_AT_ONCE]]
+            )
+            predicted += list(q(frames[:, None], np.zeros(len(frames), int)))
         errors, agreed = [], []
         for each, values in zip(labelled, predicted, strict=True):
             errors += [abs(values[ACTIONS[move]] - value) for move, value, _ in each.lines]
@@ -129,6 +140,10 @@ class ChessTask(Task):
     def data_chunks(self, size: int, seed: int) -> Iterator[data.Chunk]:
         """`size` counts positions."""
         return data.data_chunks(Options.of(self.config), size, seed)
+
+    def data_files(self) -> list[Path]:
+        """The PGN files."""
+        return pgn.find_files(Options.of(self.config).pgn)
 
     def make_data(self, chunk: data.Chunk) -> MadeData:
         """Has Stockfish label the chunk's positions."""

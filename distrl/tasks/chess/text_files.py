@@ -11,7 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import zstandard
+from compression import zstd
 
 from distrl.errors import InputError
 
@@ -20,7 +20,7 @@ _OPENERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": zstandard.open,
+    ".zst": zstd.open,
 }
 _READ_ERRORS = (
     OSError,
@@ -28,7 +28,7 @@ _READ_ERRORS = (
     RuntimeError,  # a ZIP archive with a password
     zlib.error,
     lzma.LZMAError,
-    zstandard.ZstdError,
+    zstd.ZstdError,
     zipfile.BadZipFile,
 )
 

@@ -2,18 +2,19 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from distrl.config.schema import Arguments, Env, Positive, Section
-from distrl.errors import InputError, nearest
+from distrl.config.schema import Arguments, Env, Positive
+from distrl.errors import InputError
 from distrl.plugins import is_path
+from distrl.tasks.options import TaskOptions
 from distrl.tasks.spaces import GameSpaces
 from distrl.tasks.spec import MAX_ACTIONS
 
 PICK_AND_PLACE = "FetchPickAndPlace-v4"
 
 
-class Options(Section):
+class Options(TaskOptions):
     """Which env the robot is, how finely it acts, what it sees, and how noisy its data is."""
 
     env: str | None = PICK_AND_PLACE
@@ -52,16 +53,7 @@ class Options(Section):
     @classmethod
     def of(cls, config: Env) -> Self:
         """Checks `env.kwargs`."""
-        if unknown := config.kwargs.keys() - cls.model_fields.keys():
-            guess = nearest(min(unknown), cls.model_fields)
-            raise InputError(f"the robot has no env.kwargs.{min(unknown)}; did you mean {guess!r}?")
-        try:
-            options = cls.model_validate(config.kwargs)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(
-                f"env.kwargs.{first['loc'][0]}={first['input']} is not valid: {first['msg']}"
-            ) from None
+        options = super().of(config)
         if (options.env is None) == (options.spaces is None):
             raise InputError("the robot needs env.kwargs.env or env.kwargs.spaces, and not both")
         # These settings may come from a stranger's dataset or checkpoint.

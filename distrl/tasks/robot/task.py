@@ -68,8 +68,11 @@ class RobotTask(Task):
         }
 
     def prepare_envs(self) -> None:
-        """Refuses to play if the data came with no env."""
+        """Refuses to play if the data came with no env, or if the camera cannot draw."""
         self.options.required_env()
+        if self.options.camera:
+            with closing(self.make_env()) as env:
+                env.reset(seed=0)
 
     def make_env(self, seed: int = 0, filmed: bool = False) -> gymnasium.Env:
         """The Gymnasium env whose observations `act` takes."""

@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from distrl import heartbeat
-from distrl.config.schema import Env, Kinds, Section, Share
-from distrl.errors import InputError, nearest
+from distrl.config.schema import Env, Kinds, Share
+from distrl.errors import InputError
 from distrl.experience import MadeData, QFunction, Trajectory
+from distrl.tasks.options import TaskOptions
 from distrl.tasks.spaces import GameSpaces, Space
 from distrl.tasks.spec import TaskSpec
 from distrl.tasks.task import Envs, Task
@@ -25,7 +26,7 @@ _DEFAULT_GAMES = 1_000_000
 _BOARDS_AT_ONCE = 32  # bounds the network's memory, however many episodes are asked for
 
 
-class Options(Section):
+class Options(TaskOptions):
     """Wordle's `env.kwargs`."""
 
     words: str | None = None
@@ -38,15 +39,7 @@ class Options(Section):
     @classmethod
     def of(cls, config: Env) -> Self:
         """Checks the `env.kwargs`."""
-        for key in config.kwargs.keys() - cls.model_fields.keys():
-            raise InputError(
-                f"wordle has no env.kwargs.{key}; did you mean {nearest(key, cls.model_fields)!r}?"
-            )
-        try:
-            options = cls.model_validate(config.kwargs)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"env.kwargs.{first['loc'][0]}: {first['msg']}") from None
+        options = super().of(config)
         if unknown := set(options.players) - set(PLAYERS):
             raise InputError(f"env.kwargs.players: {min(unknown)} is not in {', '.join(PLAYERS)}")
         return options
