@@ -64,7 +64,7 @@ def _status(store: Store) -> dict[str, Any]:
         "bottleneck": latest.get("bottleneck"),
         "scores": latest.get("scores", {}),
         "evaluation": latest.get("evaluation"),
-        "best": summary.get("best"),
+        "best": latest.get("best"),
         "restarts": summary.get("restarts", 0),
         "checkpoint_step": saved.get("updates" if status["unit"] == "updates" else "env_steps"),
         "snapshots": Checkpoints(store, SNAPSHOTS).complete_numbers(),

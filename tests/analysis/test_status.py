@@ -34,6 +34,15 @@ def test_a_live_run_is_told_from_a_killed_one_and_nothing_is_changed(tmp_path):
     assert read_status(run)["snapshots"] == []  # no checkpoint led to them
 
 
+def test_the_best_evaluation_is_shown_before_any_checkpoint(tmp_path):
+    settings = ["run.driver=local", "run.steps=1e9", "run.log_seconds=0.1", "eval.steps=100"]
+    with launched(run := tmp_path / "run", "cartpole", *settings):
+        until(lambda: (run / "progress.json").exists() and read_status(run)["evaluation"])
+        live = read_status(run)
+    assert live["checkpoint_step"] is None
+    assert live["best"]["scores"]["CartPole-v1"] >= live["evaluation"]["scores"]["CartPole-v1"]
+
+
 def test_a_finished_run_shows_each_games_scores(atari_run):
     status, text = read_status(atari_run), printed("status", atari_run)
     assert (status["status"], status["share"], status["checkpoint_step"]) == ("finished", 1, 3000)
