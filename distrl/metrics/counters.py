@@ -36,6 +36,7 @@ class Counters:
         saved = saved or {}
         self._config, self._clock, self.offline = config, clock, offline
         self.evaluation: dict[str, Any] = saved.get("evaluation", {})  # the latest
+        self.best_evaluation: dict[str, Any] | None = None  # which is saved with its weights
         self.total = Counts(**saved.get("total", {}))
         self.timed = Counts(**saved.get("timed", {}))  # without start-up and warm-up
         self.recent: dict[str, list[float]] = saved.get("recent", {})

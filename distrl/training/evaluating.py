@@ -35,7 +35,7 @@ class Evaluating:
             context.counters,
         )
         self._config, self._weights = context.config.eval, weights
-        self._best = context.directory.best()
+        context.counters.best_evaluation = context.directory.best()
         self._due_at = self._counters.total.seconds + LEAST_SECONDS
         self._has_started = self._is_final = False
         self._filmed = 0
@@ -61,7 +61,8 @@ class Evaluating:
 
     def summary(self) -> dict[str, Any]:
         """The latest and the best evaluation."""
-        return {"evaluation": self._counters.evaluation or None, "best": self._best}
+        counters = self._counters
+        return {"evaluation": counters.evaluation or None, "best": counters.best_evaluation}
 
     def _is_due(self) -> bool:
         config, steps = self._config, self._weights.steps
@@ -121,8 +122,9 @@ class Evaluating:
             "metrics": context.task.metrics(scores) | result.metrics,
         }
         context.monitor.log_evaluation(steps, scores, result)
-        if self._best is None or self._merit(scores) >= self._merit(self._best["scores"]):
-            self._best = evaluation
+        best = self._counters.best_evaluation
+        if best is None or self._merit(scores) >= self._merit(best["scores"]):
+            self._counters.best_evaluation = evaluation
             context.directory.save_best(context.identity() | {"evaluation": evaluation}, weights)
 
     def _merit(self, scores: dict[str, float]) -> float:

@@ -248,7 +248,7 @@ class Loop:
             "seconds_left": status.seconds_left if math.isfinite(status.seconds_left) else None,
             "scores": counters.scores,
             "evaluation": counters.evaluation or None,
-            "best": self._job.summary().get("best"),
+            "best": counters.best_evaluation,
             "bottleneck": self._monitor.busiest(),
             "busy": self._busy(),
             "replay_bytes_per_transition": self._monitor.latest.get("replay/bytes_per_transition"),
