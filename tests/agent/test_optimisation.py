@@ -6,6 +6,8 @@ import torch
 
 from distrl.agent.losses import Loss, LossOutput
 from distrl.agent.optimisation import Optimisation
+from distrl.agent.optimisers import Optimiser
+from distrl.config.schema import Learner
 from distrl.training import build
 from tests.support import assert_same_step, random_batches, resolved
 
@@ -147,3 +149,10 @@ def test_a_loss_may_own_parameters_read_features_and_learn_from_plain_rows():
     assert first.state()["optimiser"]["loss.layer.weight/step"] == 200
     second.load_state(first.state())
     assert train(second, [rows] * 2)[0] == train(first, [rows] * 2)[0]
+
+
+def test_muon_leaves_a_torsos_embeddings_to_adam():
+    torso = torch.nn.Sequential(torch.nn.Embedding(5, 4), torch.nn.Linear(4, 3))
+    config = Learner(optimiser="muon", lr=1e-3, adam_eps=1e-8)
+    optimiser = Optimiser(dict(torso.named_parameters()), torso, config, torch.float32)
+    assert [name for name in optimiser.tensors if "momentum" in name] == ["1.weight/momentum"]

@@ -1,3 +1,5 @@
+import os
+import subprocess
 import sys
 from contextlib import closing
 
@@ -166,3 +168,13 @@ def test_a_missing_extra_is_named_with_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium_robotics", None)
     with pytest.raises(distrl.InputError, match=r"pip install 'distrl\[robot\]'"):
         robot()
+
+
+def test_a_camera_that_cannot_draw_is_refused_before_training(tmp_path):
+    camera = ["env.kwargs.camera=true", "env.kwargs.image_size=32", "eval.episodes=1"]
+    command = [sys.executable, "-m", "distrl", "train", "robot", *TINY, *camera]
+    environment = os.environ | {"MUJOCO_GL": "egl", "__EGL_VENDOR_LIBRARY_FILENAMES": "missing"}
+    command += ["--run-dir", str(tmp_path / "run")]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "cannot draw the robot" in done.stderr
+    assert not (tmp_path / "run").exists()

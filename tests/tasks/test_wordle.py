@@ -91,7 +91,7 @@ def test_a_word_list_reads_the_same_however_it_was_saved(text, encoding, tmp_pat
         ("", {"words": "missing.txt"}, "cannot read env.kwargs.words=missing.txt"),
         ("", {"word": "x"}, "did you mean 'words'"),
         ("", {"players": "mixture,best"}, "best is not in mixture, greedy"),
-        ("", {"consistent_share": 2}, "consistent_share: .* less than or equal to 1"),
+        ("", {"consistent_share": 2}, "consistent_share=.* less than or equal to 1"),
     ],
 )
 def test_bad_options_are_named(text, kwargs, message, tmp_path):
