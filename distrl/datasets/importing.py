@@ -126,7 +126,7 @@ class _Import:
 
     def _save(self) -> None:
         publish = self._recorder.cut()
-        state = {"recipe": self._recipe, "parts": dict(self._segments)}
+        state: dict[str, Any] = {"recipe": self._recipe, "parts": dict(self._segments)}
         state["finished"] = sorted(self._finished)
 
         def write() -> None:

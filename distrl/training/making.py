@@ -184,7 +184,7 @@ class Making:
 
     def _save(self, recorder: Recorder, writer: Writer, around: Surroundings) -> None:
         publish, rows = recorder.cut(), recorder.tallies[0].transitions
-        state = {"recipe": self._recipe, "files": self._files}
+        state: dict[str, Any] = {"recipe": self._recipe, "files": self._files}
         state |= {"chunks": self._recorded, "rows": rows}
         state |= {"seconds": self.earlier_seconds + around.clock(), "is_finished": self.is_finished}
 
