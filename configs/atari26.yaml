@@ -2,4 +2,6 @@
 preset: pong
 run: {steps: 2_600_000}
 env: {games: atari26}
-replay: {capacity: 2_600_000, warmup: 26_000}
+replay: {capacity: 2_600_000, warmup: 26_000, n_step: 6}
+learner: {double: false}
+network: {film: true}
