@@ -2,6 +2,4 @@
 preset: pong
 run: {steps: 2_600_000}
 env: {games: atari26}
-replay: {capacity: 2_600_000, warmup: 26_000, n_step: 6}
-learner: {double: false}
-network: {film: true}
+replay: {capacity: 2_600_000, warmup: 26_000}

@@ -270,8 +270,6 @@ class Network(Section):
     """transformer: the number of layers."""
     experts: Annotated[int, Field(ge=0, le=64)] = 0
     """impala: a SoftMoE with this many experts replaces the last hidden layer."""
-    film: bool = False
-    """resnet_pool: each game learns its own scale and shift for the torso's channels (FiLM)."""
     frozen: bool = False
     """Keep the torso of `run.init_from` fixed, and learn new last layers on it: a linear probe."""
     dueling: bool = True

@@ -73,8 +73,6 @@ def _check_combination(config: Config, task: Task) -> None:
         )
     if network.experts and network.kind != "impala":
         raise InputError(f"network.experts needs network.kind=impala, not {network.kind}")
-    if network.film and network.kind != "resnet_pool":
-        raise InputError(f"network.film needs network.kind=resnet_pool, not {network.kind}")
     if network.frozen and config.run.init_from is None:
         raise InputError("network.frozen needs run.init_from, the run whose torso it keeps")
     if config.data.size and not task.makes_data:

@@ -10,7 +10,7 @@ from distrl.experience import Arrays
 from distrl.storage.checkpoints import Checkpoint
 from distrl.tasks.spec import TaskSpec
 
-_TORSO = [f"network.{key}" for key in ("kind", "width", "depth", "experts", "film", "kwargs")]
+_TORSO = [f"network.{key}" for key in ("kind", "width", "depth", "experts", "kwargs")]
 _OF_THE_HEAD = ("games.", "reward_scale")
 
 

@@ -6,7 +6,6 @@ from torch.testing import assert_close
 from distrl.agent import encoders
 from distrl.agent.game_layers import GameLayers
 from distrl.agent.network import QNetwork
-from distrl.agent.torsos.film import FiLM
 from distrl.agent.torsos.layers import FlattenWithPeaks, Linear, Motion
 from tests.support import resolved
 
@@ -45,27 +44,6 @@ def test_every_torso_gives_each_game_its_own_actions(kind, millions):
         q = q_values(net)
     assert q.isfinite().sum(1).tolist() == [3, 3, 18, 6]
     assert (q[0, 3:] == -torch.inf).all()
-
-
-def test_film_starts_as_the_plain_torso_and_changes_only_its_own_game():
-    plain, net = network(), network("network.film=true")
-    with torch.no_grad():
-        assert_close(q_values(net), before := q_values(plain))
-        for layer in net.torso.layers:
-            if isinstance(layer, FiLM):
-                layer.shift.by_game[1] += 0.1
-        is_same = torch.isclose(q_values(net), before, atol=1e-6).all(1)
-    assert is_same.tolist() == (GAME != 1).tolist()
-
-
-def test_film_equals_its_formula_a_channel_at_a_time():
-    film, x = FiLM(3, 5), torch.randn(4, 5, 2, 2)
-    scale, shift = (part.by_game.data.normal_() for part in (film.scale, film.shift))
-    found = film(x, GAME)
-    for row, game in enumerate(GAME):
-        for channel in range(5):
-            expected = x[row, channel] * (1 + scale[game, channel]) + shift[game, channel]
-            assert_close(found[row, channel], expected)
 
 
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])

@@ -141,7 +141,6 @@ def test_bad_files(saved, content, message):
         ("env.games=pong_m9_d0", r"pong has modes \[0, 1\]"),
         ("network.kind=resnet", "did you mean 'resnet"),
         ("network.experts=2", "needs network.kind=impala"),
-        ("network.film=true network.kind=nature", "needs network.kind=resnet_pool"),
         ("network.frozen=true", "needs run.init_from"),
         ("data.fraction=0.5", "need data.paths"),
         ("network.kind=nowhere:Torso", "cannot import nowhere:Torso"),

@@ -60,7 +60,6 @@ def with_random_weights(*settings):
         "network.kind=nature head.kind=mse network.center=false",
         "network.kind=impala network.experts=2 head.kind=c51",
         "network.kind=resnet18",
-        "network.film=true",
     ],
 )
 def test_the_other_families_of_torso(settings, tmp_path):

@@ -53,7 +53,7 @@ def full_precision(monkeypatch):
     [
         ("learner.compile=true learner.cql=1", 0.02),
         ("learner.compile=true learner.precision=bfloat16 learner.optimiser=muon", 0.3),
-        ("learner.optimiser=muon learner.max_grad_norm=1 network.film=true", 0.1),
+        ("learner.optimiser=muon learner.max_grad_norm=1", 0.1),
         ("network.kind=nature head.kind=mse learner.targets=sarsa", 0.02),
         ("network.kind=resnet_mini head.kind=c51", 0.02),
         ("network.kind=resnet_tiny head.kind=two_hot", 0.02),

@@ -113,7 +113,6 @@ class OnlyOnDevice(TorchDispatchMode):
         "learner.optimiser=muon learner.max_grad_norm=1 learner.cql=1 head.squash=0.5",
         "network.kind=nature head.kind=mse learner.targets=sarsa replay.priority_exponent=0",
         "network.kind=impala network.experts=2 head.kind=c51",
-        "network.film=true learner.double=false",
         "network.kind=resnet18 head.kind=two_hot learner.double=false",
         "env.games=CartPole-v1 head.kind=one_hot learner.loss=examples.auxiliary:PredictsReward",
         "env.games=FrozenLake-v1 head.kind=softmax_mse learner.optimiser=adamw",

@@ -9,7 +9,6 @@ from torch import nn
 
 from distrl import plugins
 from distrl.agent.torsos import parts, resnet
-from distrl.agent.torsos.film import FiLM, GameSequential
 from distrl.agent.torsos.layers import Flatten, FlattenWithPeaks, Linear, Motion, Residual
 from distrl.agent.torsos.soft_moe import SoftMoE
 from distrl.config.schema import Network, settled
@@ -104,19 +103,13 @@ def _resnet_mini(config: Network, shape: Shape) -> Torso:
     return nn.Sequential(*layers), 256
 
 
-def _resnet_pool(config: Network, shape: Shape, games: int = 1) -> Torso:
+def _resnet_pool(config: Network, shape: Shape) -> Torso:
     """resnet_mini on motion, with max pooling: what is learnt in one place holds in others."""
-
-    def film(channels: int) -> list[nn.Module]:
-        return [FiLM(games, channels)] if config.film else []
-
     narrow, middle, wide = (channels * config.width for channels in (16, 32, 64))
     layers = [Motion(), nn.Conv2d(4, narrow, 4, 2), _relu(), nn.Conv2d(narrow, middle, 4, 2)]
-    layers += [*film(middle), Residual(middle), Residual(middle), _relu()]
-    layers += [nn.Conv2d(middle, wide, 3, padding=1), nn.MaxPool2d(3, 2), *film(wide), _relu()]
-    layers += [FlattenWithPeaks(), Linear(wide * (4 * 4 + 1), 256)]
-    layers += [nn.LayerNorm(256), *film(256), _relu()]
-    torso = GameSequential(layers) if config.film else nn.Sequential(*layers)
+    layers += [Residual(middle), Residual(middle), _relu(), nn.Conv2d(middle, wide, 3, padding=1)]
+    layers += [nn.MaxPool2d(3, 2), _relu(), FlattenWithPeaks(), Linear(wide * (4 * 4 + 1), 256)]
+    torso = nn.Sequential(*layers, nn.LayerNorm(256), _relu())
     for name, parameter in torso.named_parameters():
         if name.endswith("bias"):  # a centred background then starts out as silence
             nn.init.zeros_(parameter)
