@@ -46,9 +46,10 @@ class SumTrees:
         sums = self._levels[-1].view(self._trees, -1).cumsum(1, dtype=torch.float64)
         totals = sums[:, -1:]
         # Tree g's nodes share out the numbers from g to g + 1, so one search serves all trees.
-        offsets = torch.arange(self._trees, device=tree.device)[:, None]
-        edges = torch.where(totals > 0, sums / totals, 1) + offsets
-        index = torch.searchsorted(edges.flatten(), tree + uniform[0].double(), right=True)
+        offsets = torch.arange(sums.numel(), device=tree.device) // sums.shape[1]
+        # Flattened before the sum, since torch.compile cannot search a view on CUDA.
+        edges = torch.where(totals > 0, sums / totals, 1).flatten() + offsets
+        index = torch.searchsorted(edges, tree + uniform[0].double(), right=True)
         for level in range(self.depth, 0, -1):
             children = self._levels[level - 1].view(-1, _FANOUT).index_select(0, index)
             sums = children.cumsum(1, dtype=torch.float64)
