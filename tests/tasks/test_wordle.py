@@ -86,6 +86,7 @@ def test_a_word_list_reads_the_same_however_it_was_saved(text, encoding, tmp_pat
         ("crane\nsloths\n", {}, "line 2: 'sloths' is not five letters"),
         ("crane\ncafés\n", {}, "line 2: 'cafés'"),
         ("c\0r\0a\0n\0e\0", {}, "line 1: .* is UTF-8 text"),
+        ("Words\ncrane\nsloth", {}, "line 1: 'Words' could be a heading or a word"),
         ("crane\nCRANE", {}, "needs 2 to 15,000 words, and .* has 1"),
         pytest.param("crane\n" * 10**6, {}, "the limit for a word list", id="huge"),
         ("", {"words": "missing.txt"}, "cannot read env.kwargs.words=missing.txt"),

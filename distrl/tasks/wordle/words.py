@@ -21,6 +21,11 @@ def read_words(file: str | None) -> tuple[str, ...]:
     path, words = Path(file).expanduser() if file else _SCOWL, set()
     for number, line in enumerate(_text(path).splitlines(), 1):
         for entry in _ENTRY.findall(line.partition("#")[0]):
+            if not words and entry.lower() == "words":
+                raise InputError(
+                    f"{path}, line {number}: {entry!r} could be a heading or a word; "
+                    "delete it, or if it is a word, move it further down"
+                )
             if is_word(entry.lower()):
                 words.add(entry.lower())
             elif words or entry.lower() != "word":  # a first entry may be a column's heading
