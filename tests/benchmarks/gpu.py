@@ -28,7 +28,7 @@ TINY = ["replay.warmup=500", "learner.batch_size=32", "replay.capacity=1e4"]
 def checks(options):
     """Every torso family, head and optimiser, the evaluator, offline training and a resume."""
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/roles/test_cuda.py"]
-    command += ["-n", str(min(12, options.cores))]
+    command += ["-n", str(min(12, options.cores)), "--show-capture=no"]  # the compiler logs a lot
     environment = os.environ | ({"DISTRL_REHEARSE": "1"} if options.rehearse else {})
     environment |= {"OMP_NUM_THREADS": str(max(1, options.cores // 12))}
     subprocess.run(command, cwd=ROOT, env=environment, check=True, timeout=190)
