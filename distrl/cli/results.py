@@ -135,7 +135,10 @@ class Target(StrEnum):
 def export(
     run_dir: str,
     out: Annotated[str, Option(help="A .pt2 or .onnx file, or a folder for RLlib.")],
-    to: Annotated[Target, Option(case_sensitive=False)] = Target.torch,
+    to: Annotated[
+        Target | None,
+        Option(case_sensitive=False, help="By default onnx for an .onnx file, and else torch."),
+    ] = None,
     game: Game = None,
     best: Best = False,
     step: Step = None,

@@ -11,11 +11,18 @@ from distrl.storage.folder import PARTIAL
 from distrl.storage.outputs import check_writable, staged_folder, write_file
 
 _RLLIB_FILE = "class_and_ctor_args.pkl"  # every saved module has one
+_FORMATS = {".pt2": "torch", ".onnx": "onnx"}  # by suffix
 
 
-def export(policy: Policy, game: str | None, to: str, location: str | PathLike[str]) -> None:
-    """Saves one game's policy as a file for "torch" or "onnx", or a local folder for "rllib"."""
-    index = policy.index(game)
+def export(policy: Policy, game: str | None, to: str | None, location: str | PathLike[str]) -> None:
+    """Saves one game's policy as a file for "torch" or "onnx", or a local folder for "rllib".
+
+    With no `to`, the location's suffix chooses between the first two.
+    """
+    index, named = policy.index(game), _FORMATS.get(Path(location).suffix.lower())
+    if to and named and to != named:
+        raise InputError(f"--to is {to}, but {location} is named like a file for {named}")
+    to = to or named or "torch"
     if policy.task.makes_data:  # its network reads frames that only the task can build
         raise InputError(f"a {policy.games[0]} policy cannot be exported; use distrl.load")
     if to == "torch":

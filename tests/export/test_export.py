@@ -43,6 +43,13 @@ def test_tables_and_vector_networks_export_to_a_uri(name, batch):
     np.testing.assert_allclose(found, policy.q_values(batch), atol=1e-4)
 
 
+@pytest.mark.parametrize(("to", "name"), [("torch", "a.ONNX"), ("onnx", "a.pt2")])
+def test_a_name_that_contradicts_the_format_is_refused(to, name, lake_run, tmp_path):
+    with pytest.raises(distrl.InputError, match=f"--to is {to}, but .* is named like a file for"):
+        export(distrl.load(lake_run), None, to, tmp_path / name)
+    assert not (tmp_path / name).exists()
+
+
 def test_rllibs_env_runner_takes_the_same_actions(atari_run, tmp_path):
     import ray
     from ray.rllib.algorithms.dqn import DQNConfig

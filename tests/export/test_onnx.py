@@ -17,7 +17,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # else onnxruntime reports its use ov
 def session_of(policy, game, folder):
     import onnxruntime
 
-    export(policy, game, "onnx", folder / "policy.onnx")
+    export(policy, game, None, folder / "policy.onnx")
     assert str(ROOT).encode() not in (folder / "policy.onnx").read_bytes()
     session = onnxruntime.InferenceSession(folder / "policy.onnx")
     assert {each.shape[0] for each in session.get_inputs() + session.get_outputs()} == {"batch"}
