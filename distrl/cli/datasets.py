@@ -30,7 +30,7 @@ def info(
         print(json.dumps(found))
         return
     _print_games(found)
-    print(f"{found['files']:,} sound files; replay.n_step can be up to {found['max_n_step']}.")
+    print(f"Files checked: {found['files']:,}. replay.n_step can be up to {found['max_n_step']}.")
 
 
 def _print_games(found: dict[str, Any]) -> None:
