@@ -18,7 +18,8 @@ def is_word(text: str) -> bool:
 
 def read_words(file: str | None) -> tuple[str, ...]:
     """The file's distinct words, in lower case and sorted. With no file, they are SCOWL's."""
-    path, words = Path(file).expanduser() if file else _SCOWL, set()
+    path = Path(file).expanduser() if file else _SCOWL
+    words: set[str] = set()
     for number, line in enumerate(_text(path).splitlines(), 1):
         for entry in _ENTRY.findall(line.partition("#")[0]):
             if not words and entry.lower() == "words":
