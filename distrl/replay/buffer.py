@@ -151,7 +151,8 @@ class Buffer:
     def gather(self, index: Tensor) -> dict[str, Tensor]:
         """The transitions at these indices, as a batch."""
         batch = {name: column.index_select(0, index) for name, column in self._columns.items()}
-        rows = self._frame_rows.index_select(0, index).transpose(0, 1)
+        # Compiled code would multiply int32 rows by the frame size in int32, and overflow at 2 GB.
+        rows = self._frame_rows.index_select(0, index).transpose(0, 1).long()
         obs, next_obs = self._store.frames.index_select(0, rows.flatten()).unflatten(0, rows.shape)
         whole_numbers = {name: batch[name].long() for name in ("action", "next_action")}
         game = index // self._trees.width
