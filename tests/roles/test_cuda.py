@@ -73,6 +73,15 @@ def test_graphed_updates_match_eager_float32(overrides, tolerance):
     assert relative(flat(fast) - before, flat(plain) - before) < tolerance
 
 
+@pytest.mark.skipif(DEVICE == "cpu", reason="compiles for a GPU")
+def test_compiled_sampling_reads_frames_beyond_the_first_2_gb():
+    *_, made = learner(DEVICE, "learner.compile=true", "replay.capacity=2.6e6")
+    assert made.buffer._store.frames.nbytes > 2**32
+    game, uniform = made._games_of(1)[0], made._uniform(1)[0]
+    found, expected = (sample(game, uniform)[1] for sample in (made._sample, made.sample))
+    assert torch.equal(found["obs"], expected["obs"]) and expected["obs"].any()
+
+
 def test_a_graph_writes_priorities_and_a_restored_learner_goes_on_as_the_first_does():
     *_, first = learner(DEVICE, "replay.priority_exponent=0.5")
     *_, second = learner(DEVICE, "replay.priority_exponent=0.5", "run.seed=1")
