@@ -94,6 +94,7 @@ def test_updates_match_the_textbook(way, overrides):
 
 def test_a_restored_state_goes_on_bit_for_bit():
     config, task, batches = setup("learner.precision=bfloat16", "learner.optimiser=muon")
+    batches = batches[:2]  # most CPUs emulate bfloat16, slowly
     first, second = (build.optimisation(config.with_values(run={"seed": s}), task) for s in (0, 9))
     for each in (first, second):
         each.split_over_threads(2)

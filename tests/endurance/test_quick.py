@@ -10,10 +10,9 @@ from tests.endurance.kills import torment
 from tests.runtime.isolation import needs_namespaces
 from tests.support import ROOT
 
-pytestmark = pytest.mark.xdist_group("deadlines")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deadlines")]
 
 
-@pytest.mark.slow
 def test_a_few_kills(tmp_path):
     torment(tmp_path / "run", ["Learner", "run in mid-checkpoint"], random.Random(0))
 

@@ -78,13 +78,14 @@ def test_divergence_is_named_and_never_saved():
         learner.state()
 
 
-def test_the_sampling_and_the_loss_compile_whole_and_match_eager_updates():
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_the_sampling_and_the_loss_compile_whole_and_match_eager_updates(backend):
     config, task, segments = setup("learner.cql=0.5", "learner.batch_size=8")
     plain, fast = (fed_learner(config, task, segments) for _ in range(2))
     fast.optimisation.stack_game_layers(8, 3)  # as on a GPU
     for each in (plain, fast):
         each.measure_inputs()
-    fast.compile(fullgraph=True)
+    fast.compile(fullgraph=True, backend=backend)
     before = plain.weights(0).arrays
     expected, found = plain.train(4, 0), fast.train(4, 0)
     assert found.metrics == pytest.approx(expected.metrics, rel=1e-3, abs=1e-5)

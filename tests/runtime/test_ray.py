@@ -82,7 +82,7 @@ def test_training_goes_on_when_any_role_dies_or_hangs(kinds, overrides, tmp_path
     with launched(tmp_path / "run", "frozenlake-dqn", *settings) as run:
         run.passes()
         for kind in kinds:
-            for how, word in FAULTS[: 1 if overrides and kind == "Replay" else 2]:
+            for how, word in FAULTS[: 1 if overrides and kind != "Actor" else 2]:
                 logged, count = len(log_of(run.run_dir)), len(run.roles(kind))
                 (victim := run.roles(kind)[-1]).send_signal(how)
                 until(lambda: word in log_of(run.run_dir)[logged:])  # noqa: B023

@@ -67,6 +67,7 @@ def test_sticky_envs_share_no_stream_and_threads_change_nothing():
     assert frames(0, threads=4) == frames(0, threads=2)
 
 
+@pytest.mark.slow
 def test_the_catalog_agrees_with_ale():
     assert set(catalog.ACTIONS) == set(ale_py.roms.get_all_rom_ids())
     ale = ale_py.ALEInterface()

@@ -103,7 +103,7 @@ def test_cartpole_learns(tmp_path):
         ("frozenlake", ["explore.kind=random"], 0),
         ("frozenlake-slippery", [], 0.03),
         ("frozenlake-slippery", ["explore.kind=random"], 0.03),
-        ("frozenlake-8x8", [], 0.05),
+        pytest.param("frozenlake-8x8", [], 0.05, marks=pytest.mark.slow),
     ],
 )
 def test_the_table_comes_near_the_optimal_policy(preset, overrides, margin, tmp_path, capsys):
