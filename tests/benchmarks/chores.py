@@ -11,19 +11,20 @@ from tests import support
 from tests.benchmarks.measuring import rate, train
 
 
-def timed(*arguments):
+def timed(*arguments, status=0):
     started = time.perf_counter()
-    support.distrl(*arguments)
+    done = support.distrl(*arguments)
+    assert done.returncode == status, done.stderr
     return time.perf_counter() - started
 
 
-def first_step(run_dir):
-    """Until the first round has reached the replay, and then TensorBoard."""
+def start_and_stop(run_dir):
+    """Times the first point in TensorBoard, and a stop once there are weights to save."""
     started = time.time()
     with support.launched(run_dir, "quickstart", "run.log_seconds=0.1") as run:
         support.until(lambda: list(run_dir.glob("events.*")))
         seconds = time.time() - started
-        time.sleep(5)
+        support.until(lambda: "bottleneck" in run.output.read_text())
         started = time.time()
         run.terminate()
         run.wait()
@@ -43,8 +44,9 @@ def checkpoint_cost():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        print(f"--help: {timed('--help'):.2f} s; bad input: {timed('train', 'pong', 'lr=1'):.2f} s")
-        first_step(run_dir := Path(folder, "quickstart"))
+        print(f"--help: {timed('--help'):.2f} s")
+        print(f"bad input: {timed('train', 'pong', 'lr=1', status=2):.2f} s")
+        start_and_stop(run_dir := Path(folder, "quickstart"))
         print(f"eval, one episode of each game: {timed('eval', run_dir, '--episodes', 1):.1f} s")
         policy = distrl.load(run_dir)
         for size in (1, 64):

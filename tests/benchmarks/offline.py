@@ -1,21 +1,23 @@
 """Streaming, importing and game variants: python -m tests.benchmarks.offline"""
 
 import gzip
-import resource
 import struct
+import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
 import google_crc32c
 import numpy as np
+import psutil
 
 from distrl.config.schema import Env
 from distrl.tasks.lookup import make_task
 from distrl.tasks.vector import MultiGameVectorEnv
 from tests.benchmarks.measuring import rate, train
-from tests.support import distrl
+from tests.support import DISTRL
 
 
 def envs_of(games, each):
@@ -79,12 +81,19 @@ def rl_unplugged_file(path, game, episodes):
 
 def timed_import(label, source, out, *options):
     started = time.perf_counter()
-    done = distrl("dataset", "import", source, "--out", out, *options)
-    assert done.returncode == 0, done.stderr
+    command = [*DISTRL, "dataset", "import", str(source), "--out", str(out), *options]
+    megabytes = 0
+    # Sampled, since the kernel's own peak for a child includes this process's memory.
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as run:
+        while run.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [run, *run.children(recursive=True)]
+                megabytes = max(megabytes, *(each.memory_info().rss / 1e6 for each in family))
+            time.sleep(0.2)
+    assert run.returncode == 0
     seconds = time.perf_counter() - started
-    megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
     written = sum(path.stat().st_size for path in out.iterdir()) / 1e6
-    print(f"{label}: {seconds:.0f} s, {megabytes:.0f} MB at most, {written:.0f} MB written")
+    print(f"{label}: {seconds:.0f} s, {megabytes:.0f} MB a process, {written:.0f} MB written")
 
 
 def importing(folder):
