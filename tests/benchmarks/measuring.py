@@ -18,9 +18,13 @@ ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": 
 
 
 def train(preset, *overrides, code=ROOT):
-    """The summary of a run through the command line and Ray, by the distrl in `code`."""
+    """The summary of a run through the command line and Ray, by the distrl in `code`.
+
+    It has no evaluations: the peers do none, and in a short run the first would weigh too much.
+    """
     with tempfile.TemporaryDirectory() as run_dir:
-        done = distrl("train", preset, *overrides, "--run-dir", run_dir, cwd=code)
+        settings = [preset, *overrides, "eval.episodes=0"]
+        done = distrl("train", *settings, "--run-dir", run_dir, cwd=code)
         assert done.returncode == 0, done.stdout + done.stderr
         shares = done.stdout.partition("time busy: ")[2].partition(")")[0]
         return summary_of(run_dir) | {"busy": shares}

@@ -105,7 +105,7 @@ def importing(folder):
 
 
 def streaming(dataset):
-    settings = ["run.minutes=0.5", "eval.episodes=0", "replay.capacity=50_000"]
+    settings = ["run.minutes=0.5", "replay.capacity=50_000"]
     online = train("pong", *settings, "explore.steps=1")["samples_per_second"]
     offline = train("pong", *settings, f"data.paths={dataset}")["samples_per_second"]
     print(

@@ -27,7 +27,7 @@ def compare(name, earlier, repeats):
     for repeat in range(repeats):
         folders = [earlier, ROOT] if repeat % 2 else [ROOT, earlier]
         speeds = {
-            folder: train(*ROWS[name].split(), "eval.episodes=0", code=folder)["samples_per_second"]
+            folder: train(*ROWS[name].split(), code=folder)["samples_per_second"]
             for folder in folders
         }
         pairs.append((speeds[earlier], speeds[ROOT]))
