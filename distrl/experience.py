@@ -113,7 +113,8 @@ class Blobs:
     @property
     def joined(self) -> np.ndarray:
         """All of the bytes, as one array."""
-        return self.data[self.bounds[0] : self.bounds[-1]]
+        first, last = self.bounds[0], self.bounds[-1]
+        return self.data[first:last]
 
     def strings(self, rows: slice | np.ndarray = slice(None)) -> list[bytes]:
         """Copies of the chosen strings."""

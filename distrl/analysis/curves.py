@@ -41,7 +41,8 @@ def mean_curve(played: Sequence[Played], axis: Callable[[Run, Curve], np.ndarray
     first, last = min(x[0] for x, _ in lines), max(x[-1] for x, _ in lines)
     grid = _grid(first, last, played)
     scores = np.array([_resampled(x, y, grid) for x, y in lines])
-    is_outside = np.array([(grid > SLACK * x[-1]) | (SLACK * grid < x[0]) for x, _ in lines])
+    spans = [(float(x[0]), float(x[-1])) for x, _ in lines]
+    is_outside = np.array([(grid > SLACK * end) | (SLACK * grid < start) for start, end in spans])
     has_any = ~is_outside.all(axis=0)
     scores = np.where(is_outside, np.nan, scores)[:, has_any]
     return Band(grid[has_any], np.nanmean(scores, 0), np.nanmin(scores, 0), np.nanmax(scores, 0))

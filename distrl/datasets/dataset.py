@@ -113,8 +113,9 @@ def _are_finite(frames: Blobs, layout: ObservationSpec) -> bool:
     for start in range(0, len(sizes), count):
         stop = min(start + count, len(sizes))
         decoded = np.zeros(sizes[start:stop].sum(), np.uint8)
+        first, last = frames.bounds[start], frames.bounds[stop]
         try:
-            codec.decode(frames.data[frames.bounds[start] : frames.bounds[stop]], decoded)
+            codec.decode(frames.data[first:last], decoded)
         except (RuntimeError, ValueError):
             return False
         floats = layout.floats(decoded.view(layout.dtype).reshape(-1, *layout.frame_shape))

@@ -49,7 +49,7 @@ def _converted(program: ExportedProgram) -> torch.onnx.ONNXProgram:
             program, input_names=inputs, output_names=outputs, opset_version=_OPSET, verbose=False
         )
     assert converted is not None
-    converted.rename_axes({each.shape[0]: "batch" for each in converted.model.graph.inputs})  # type: ignore[index, misc]
+    converted.rename_axes({each.shape[0]: "batch" for each in converted.model.graph.inputs})
     return converted
 
 

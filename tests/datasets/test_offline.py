@@ -110,6 +110,7 @@ def test_a_dataset_larger_than_the_replay_streams_through_ray(lake_run, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_sarsa_learns_the_value_of_the_logged_policy(lake_run, tmp_path):
     settings = [*OFFLINE, f"data.paths={lake_run}", "learner.targets=sarsa", "head.kind=mse"]
     for steps in (1000, 1500):  # it resumes too

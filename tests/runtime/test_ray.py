@@ -125,6 +125,7 @@ def test_a_slow_env_is_neither_hung_nor_stalled(tmp_path):
     assert (summary["env_steps"], summary["restarts"]) == (32, 0)
 
 
+@pytest.mark.slow
 def test_a_pause_is_not_charged_to_the_budget_and_is_no_stall(tmp_path):
     settings = ["run.driver=local", "run.minutes=0.1", "run.stall_seconds=4"]
     with launched(tmp_path / "run", "frozenlake", *settings, "run.checkpoint_seconds=0.2") as run:

@@ -89,6 +89,7 @@ def test_the_same_seed_gives_the_same_bits_whenever_checkpoints_fall(tmp_path):
     assert weights("b", "run.checkpoint_seconds=0.05") == first != weights("c", "run.seed=1")
 
 
+@pytest.mark.slow
 def test_cartpole_learns(tmp_path):
     distrl.train(
         "cartpole", ["run.driver=local", "run.steps=30_000", "learner.device=cpu"], tmp_path

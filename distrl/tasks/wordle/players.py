@@ -58,7 +58,8 @@ class Players:
             game.consistent.append(consistent)
             game.guesses.append(guess := self._guess(player, game, rng))
             patterns = self._patterns(guess)
-            consistent = consistent[patterns[consistent] == patterns[game.secret]]
+            matches = patterns[consistent] == patterns[game.secret]
+            consistent = consistent[matches]
         return game
 
     def play_partly(self, rng: np.random.Generator) -> tuple[Board, list[str]]:
@@ -74,7 +75,8 @@ class Players:
         board = Board()
         for turn, guess in enumerate(game.guesses[:turns]):
             board.letters[turn] = self._letters[guess]
-            board.colours[turn] = _PATTERN_COLOURS[self._patterns(guess)[game.secret]]
+            pattern = self._patterns(guess)[game.secret]
+            board.colours[turn] = _PATTERN_COLOURS[pattern]
         return board
 
     def _guess(self, player: str, game: Game, rng: np.random.Generator) -> int:
