@@ -59,7 +59,7 @@ def run_trial(arguments: Sequence[str], scratch: Path, deadline: float) -> Trial
             if (reading := read_progress(store)) and [reading] != trial.readings[-1:]:
                 trial.readings.append(reading)
                 trial.import_seconds = min(trial.import_seconds, now - began - reading["seconds"])
-                trial.memory_bytes = max(trial.memory_bytes, _memory(process))
+                trial.memory_bytes = max(trial.memory_bytes, total_memory(process))
             if has_ended or _is_enough(trial, now >= deadline):
                 break
             time.sleep(_POLL_SECONDS)
@@ -98,7 +98,7 @@ def _training(arguments: Sequence[str], log: Path) -> Iterator[psutil.Popen]:
             psutil.wait_procs(family, timeout=3)
 
 
-def _memory(process: psutil.Process) -> int:
+def total_memory(process: psutil.Process) -> int:
     """The memory of the process and its descendants. What they share counts once."""
     own, shared = 0, 0
     with suppress(psutil.NoSuchProcess):

@@ -113,9 +113,8 @@ def _are_finite(frames: Blobs, layout: ObservationSpec) -> bool:
     for start in range(0, len(sizes), count):
         stop = min(start + count, len(sizes))
         decoded = np.zeros(sizes[start:stop].sum(), np.uint8)
-        first, last = frames.bounds[start], frames.bounds[stop]
         try:
-            codec.decode(frames.data[first:last], decoded)
+            codec.decode(frames[start:stop].joined, decoded)
         except (RuntimeError, ValueError):
             return False
         floats = layout.floats(decoded.view(layout.dtype).reshape(-1, *layout.frame_shape))

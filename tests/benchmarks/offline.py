@@ -5,7 +5,6 @@ import struct
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -13,6 +12,7 @@ import google_crc32c
 import numpy as np
 import psutil
 
+from distrl.analysis.trial_run import total_memory
 from distrl.config.schema import Env
 from distrl.tasks.lookup import make_task
 from distrl.tasks.vector import MultiGameVectorEnv
@@ -86,14 +86,12 @@ def timed_import(label, source, out, *options):
     # Sampled, since the kernel's own peak for a child includes this process's memory.
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as run:
         while run.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                family = [run, *run.children(recursive=True)]
-                megabytes = max(megabytes, *(each.memory_info().rss / 1e6 for each in family))
+            megabytes = max(megabytes, total_memory(run) / 1e6)
             time.sleep(0.2)
     assert run.returncode == 0
     seconds = time.perf_counter() - started
     written = sum(path.stat().st_size for path in out.iterdir()) / 1e6
-    print(f"{label}: {seconds:.0f} s, {megabytes:.0f} MB a process, {written:.0f} MB written")
+    print(f"{label}: {seconds:.0f} s, {megabytes:.0f} MB at most, {written:.0f} MB written")
 
 
 def importing(folder):
