@@ -1,6 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 ARGS ?=
 BIN := .venv/bin
+PIP ?= $(BIN)/pip
 
 .PHONY: run test lint bench bench-gpu endurance
 
@@ -44,12 +45,12 @@ endurance: .venv/.installed-dev
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e .
+	$(PIP) install --quiet -c constraints.txt -e .
 	touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(PIP) install --quiet -c constraints.txt -e '.[dev]'
 	touch $@ .venv/.installed
 
 # The libraries that the benchmarks compare with need an older NumPy and pandas.
